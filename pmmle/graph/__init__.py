@@ -1,0 +1,1 @@
+"""All work on PyMC and PyTensor graphs."""
