@@ -114,12 +114,15 @@ class Peak:
         Every variable on its natural scale, exactly on a boundary where it lies on one.
     path : array, optional
         The log-likelihood at each iteration of the winning run.
+    shape : optional
+        What the generic maximiser measured at the point, so that it is not measured again.
     """
 
     params: Values
     loglik: float
     starts: tuple[Start, ...] = ()
     path: Array | None = None
+    shape: Any = None
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,10 @@ class Likelihood(Objective):
     def known_dimension(self) -> int | None:
         """Return the number of parameters where theory gives it, which spares a rank."""
         return None
+
+    def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
+        """Return sentences particular to this model, to end the fit's warning or to raise one."""
+        return []
 
     def has_inside(self, null: Likelihood) -> bool:
         """Say whether `null` lies in this model's regular interior, as chi-squared requires."""

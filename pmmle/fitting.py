@@ -1,0 +1,131 @@
+"""The entry point: it checks the arguments and sends a model or a family down its route."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pmmle.errors import InputError
+from pmmle.inference.estimate import Estimate
+from pmmle.likelihood import DEFAULT_SEED
+from pmmle.parallel import Runner
+from pmmle.result import Fit
+
+
+def fit(
+    model: Any = None,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    initvals: Mapping[Any, Any] | None = None,
+    fixed: Mapping[Any, Any] | None = None,
+    latent: Sequence[str] | None = None,
+    drop: Sequence[str] | None = None,
+    starts: int | None = None,
+    random_seed: int | np.random.Generator | None = DEFAULT_SEED,
+    backend: str | None = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> Fit:
+    """Fit a PyMC model, or a family to data, by maximum likelihood.
+
+    A model's priors are dropped and their supports kept as constraints. Its hidden variables are
+    summed or integrated out. The model is left unchanged.
+
+    Parameters
+    ----------
+    model : pymc.Model or family, optional
+        By default, the model in context.
+    data : array or table
+        The rows to fit a family to.
+    weights : array or column name, optional
+        Families only. Frequencies: a weight of 3 equals three rows.
+    initvals : dict, optional
+        The first start, by name and on the natural scale.
+    fixed : dict, optional
+        Models only. Values to hold, for variables (``"b"``) or elements (``"b[age]"``).
+    latent : list of str, optional
+        Models only. The hidden variables, in place of those that pmmle finds by itself.
+    drop : list of str, optional
+        Models only. Potentials that are priors or penalties, to leave out of the likelihood.
+    starts : int, optional
+        The number of starts in all. By default, starts are added while they disagree.
+    random_seed : int, Generator or None
+        The default is fixed, so the same call gives the same answer.
+    backend : {"python", "numba", "c"}, optional
+        Models only. PyTensor's back end. By default it is chosen by the work ahead.
+    progressbar : bool
+        Whether long work shows a bar.
+    executor : concurrent.futures.Executor, optional
+        Runs starts, and later profiles and bootstrap replicates. It does not change the result.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    InputError
+        If the model, data or arguments cannot be used.
+    FitError
+        If no parameter values were found at which the data are possible.
+
+    Warns
+    -----
+    FitWarning
+        If a parameter is on a boundary, unidentified or unbounded, or the fit did not converge.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> float(pmmle.fit(pmmle.Exponential(), [1.0, 2.0, 3.0]).params["lam"])
+    0.5
+    """
+    if starts is not None and (not isinstance(starts, Integral) or starts < 1):
+        raise InputError(f"starts must be a whole number of at least 1, not {starts!r}.")
+    rng = np.random.default_rng(random_seed)
+    runner = Runner(executor, progressbar)
+    search: dict[str, Any] = {"initvals": initvals, "starts": starts, "rng": rng, "runner": runner}
+    for_models: dict[str, Any] = {
+        "fixed": fixed,
+        "latent": latent,
+        "drop": drop,
+        "backend": backend,
+    }
+
+    if _is_family(model):
+        from pmmle.families import solve_family
+
+        _refuse(for_models, "a family", "Give it known parameters, as in pmmle.Normal(sigma=1).")
+        if data is None:
+            raise InputError(f"A family needs data: pmmle.fit({model!r}, data).")
+        likelihood, peak = solve_family(model, data, weights=weights, **search)
+        estimate, due = Estimate(likelihood, peak, runner), likelihood.verdict_due(peak)
+    else:
+        from pmmle.graph.solve import solve_model
+        from pmmle.graph.snapshot import resolve_model
+
+        model = resolve_model(model)
+        _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")
+        estimate, due = Estimate(*solve_model(model, **for_models, **search), runner), True
+    if due:
+        _ = estimate.verdict
+    return Fit(estimate)
+
+
+def _is_family(candidate: Any) -> bool:
+    # Asked by module, so that fitting a PyMC model does not load the families' kernels.
+    if isinstance(candidate, type):
+        raise InputError(
+            f"pmmle.fit got the class {candidate.__name__}. Pass a PyMC model, or an instance of a "
+            "pmmle family, such as pmmle.Normal()."
+        )
+    return any(kind.__module__.startswith("pmmle.families") for kind in type(candidate).__mro__)
+
+
+def _refuse(arguments: Mapping[str, Any], route: str, remedy: str) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name}= does not apply to {route}. {remedy}")

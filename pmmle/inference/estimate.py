@@ -1,0 +1,101 @@
+"""A likelihood with its peak, and all that follows from the two, each computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from pmmle.errors import InputError, unknown_name, warn
+from pmmle.inference.advice import advice
+from pmmle.inference.elements import Elements, select
+from pmmle.inference.rank import generic_dimension
+from pmmle.inference.verdict import Examination, examine
+from pmmle.likelihood import (
+    OK,
+    UNBOUNDED,
+    Array,
+    Likelihood,
+    Peak,
+    Values,
+    Variable,
+    Verdict,
+)
+from pmmle.parallel import Runner
+
+# A covariance table of this many rows takes 3.2 GB.
+MOST_COVARIANCE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a `Fit` delegates to."""
+
+    likelihood: Likelihood
+    peak: Peak
+    runner: Runner = field(default_factory=Runner)
+
+    @cached_property
+    def x(self) -> Array:
+        """The peak's coordinates."""
+        return self.likelihood.coordinates(self.peak.params)
+
+    @cached_property
+    def examination(self) -> Examination:
+        return examine(self.likelihood, self.peak)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Status and standard errors. Computing them issues the fit's one warning."""
+        verdict = self.likelihood.known_verdict(self.peak) or self.examination.verdict
+        if message := advice(self.likelihood, self.peak, verdict):
+            warn(message)
+        return verdict
+
+    @cached_property
+    def unbounded(self) -> bool:
+        if self.verdict.converged:
+            return False
+        return any((status == UNBOUNDED).any() for status in self.verdict.status.values())
+
+    @cached_property
+    def n_params(self) -> int:
+        known = self.likelihood.known_dimension()
+        if known is not None:
+            return known
+        return generic_dimension(self.likelihood, self.examination.shape)
+
+    @cached_property
+    def hidden_estimates(self) -> list[tuple[Variable, Array]]:
+        return self.likelihood.hidden_estimates(self.peak)
+
+    def select(self, var_names: str | Sequence[str] | None) -> Elements:
+        return select(self.likelihood.variables, var_names)
+
+    def standard_errors(self, method: str) -> Values:
+        if method == "observed":
+            return self.verdict.se
+        return self.examination.spread(self._root(method), self.verdict.status)
+
+    def covariance(self, chosen: Elements, method: str) -> Array:
+        """Carry the covariance of the coordinates to `chosen` by the delta method."""
+        if len(chosen.labels) > MOST_COVARIANCE_ROWS:
+            raise InputError(
+                f"A covariance table of {len(chosen.labels):,} elements is past the limit of "
+                f"{MOST_COVARIANCE_ROWS:,}. Choose fewer with var_names."
+            )
+        slopes = self.examination.slopes(self._root(method), chosen)
+        slopes[chosen.pick(self.verdict.status) != OK] = np.nan
+        return slopes @ slopes.T
+
+    def _root(self, method: str) -> Array:
+        """Return R such that R R' is the covariance of the coordinates."""
+        if method not in ("observed", "sandwich"):
+            raise unknown_name("method", method, ["observed", "sandwich"])
+        axes = self.examination.shape.axes
+        if method == "observed":
+            return axes
+        # The information is the identity along these axes, so only the filling remains.
+        filling = self.likelihood.score_products(self.examination.shape.x, axes)
+        spreads, turn = np.linalg.eigh(filling)
+        return np.asarray(axes @ turn * np.sqrt(spreads.clip(0)))
