@@ -203,6 +203,10 @@ class Likelihood(Objective):
         slopes = self.tangents(x, np.eye(len(x)))[name].reshape(-1, len(x))
         return float(self.natural(x)[name].flat[index]), slopes[index]
 
+    def constants(self) -> Values:
+        """Mask, by variable, the elements that are held fixed."""
+        return {}
+
     def known_verdict(self, peak: Peak) -> Verdict | None:
         """Return the verdict where formulas give it, which spares a Hessian."""
         return None

@@ -1,0 +1,138 @@
+"""The curvature at a point, measured so that neither units nor offsets cost accuracy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pmmle.inference.differences import EPS, difference_information
+from pmmle.likelihood import Array, Objective
+
+# Below this, a curvature relative to those of the coordinates is rounding error. It lets a
+# design matrix have a condition number of 1e12.
+LEVEL = 1e-24
+# A log or logit is numb when a unit step changes the log-likelihood by less than this.
+NUMB = 1e-10
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The information matrix in its principal directions.
+
+    Attributes
+    ----------
+    scale : array (size,)
+        Each coordinate's standard error were the others known: the unit of length.
+    directions : array (size, k)
+        Principal directions of unit length. They leave numb and held coordinates alone.
+    strengths : array (k,)
+        Minus the second derivative along each: all positive at a regular maximum.
+    diagonal : array (size,)
+        Minus the second derivative along each coordinate.
+    """
+
+    scale: Array
+    directions: Array
+    strengths: Array
+    diagonal: Array
+    numb: Array
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.maximum(np.abs(self.strengths), LEVEL)
+
+    def pull(self, gradient: Array) -> Array:
+        """Return the slope along each direction; 0 where slope and curvature are both noise."""
+        slopes = gradient @ self.directions
+        noise = 1e-10 * max(1.0, np.abs(slopes).max(initial=0.0))
+        return np.where((self.sizes <= LEVEL) & (np.abs(slopes) < noise), 0.0, slopes)
+
+    def newton(self, gradient: Array, damping: float = 0.0) -> Array:
+        """Return the Newton step, turned uphill where the curvature has the wrong sign."""
+        return np.asarray(self.directions @ (self.pull(gradient) / (self.sizes + damping)))
+
+    def distance(self, gradient: Array) -> float:
+        """Return the squared distance to the maximum, in standard errors."""
+        return float(np.sum(self.pull(gradient) ** 2 / self.sizes))
+
+
+def information(
+    objective: Objective, x: Array, gradient: Array, directions: Array, scale: Array
+) -> Array:
+    """Return minus the Hessian times `directions`: exactly if possible, else by differences."""
+    exact = objective.information(x, directions)
+    if exact is not None and np.isfinite(exact).all():
+        return exact
+    return difference_information(objective, x, gradient, directions, reach(x, scale))
+
+
+def reach(x: Array, scale: Array) -> float:
+    """Return a step, in standard errors, that is small but well clear of the rounding of `x`."""
+    return float(np.clip(np.cbrt(EPS * np.abs(x / scale).max(initial=0.0)), 1e-4, 0.1))
+
+
+def measure(
+    objective: Objective, x: Array, value: float, gradient: Array, free: Array, guess: Array
+) -> Curvature:
+    """Measure the curvature over the `free` coordinates, given a `guess` at their scale."""
+    space, size = objective.space, len(x)
+    bounded = space.floor | space.ceiling
+    index = np.flatnonzero(free)
+    probes = np.zeros((size, len(index)))
+    probes[index, np.arange(len(index))] = guess[index]
+    matrix = information(objective, x, gradient, probes, guess)[index] / guess[index]
+    matrix = np.nan_to_num((matrix + matrix.T) / 2, posinf=0.0, neginf=0.0)
+
+    diagonal = np.zeros(size)
+    diagonal[index] = matrix.diagonal()
+    numb = free & bounded & (np.abs(diagonal) < 4 * NUMB) & (np.abs(gradient) < NUMB)
+    if numb.any():
+        matrix, index = matrix[np.ix_(~numb[index], ~numb[index])], index[~numb[index]]
+
+    # Where the likelihood is straight, the slope has to set the unit instead.
+    straight = np.where(bounded, np.abs(gradient) / 2, gradient**2 / (100 + 100 * abs(value)))
+    scale = np.where(numb, 1.0, guess)
+    scale[index] = _balance(matrix, np.maximum(np.abs(diagonal), straight)[index], guess[index])
+    strengths, turn = np.linalg.eigh(matrix * scale[index] * scale[index, None])
+    directions = np.zeros((size, len(index)))
+    directions[index] = turn * scale[index, None]
+    _resolve_weak(objective, x, gradient, scale, directions, strengths)
+    return Curvature(scale, directions, strengths, diagonal, numb)
+
+
+def _balance(matrix: Array, weights: Array, guess: Array) -> Array:
+    """Return scales that bring every entry to at most 1, an indefinite matrix's too."""
+    scale = np.where(weights > 1e-280, 1 / np.sqrt(np.maximum(weights, 1e-280)), guess)
+    for _ in range(10):
+        largest = np.abs(matrix * scale * scale[:, None]).max(axis=0, initial=1.0)
+        if largest.max(initial=1.0) < 2:
+            break
+        scale = scale / np.sqrt(largest)
+    return scale
+
+
+def _resolve_weak(
+    objective: Objective,
+    x: Array,
+    gradient: Array,
+    scale: Array,
+    directions: Array,
+    strengths: Array,
+) -> None:
+    """Measure the weakest directions again by themselves, in place.
+
+    Forming a Hessian squares the condition number, and so drowns them in rounding error. Its
+    product with one such direction does not, which gives the accuracy of a QR decomposition.
+    """
+    for threshold in 1e-6, 1e-12, 1e-18:
+        weak = np.abs(strengths) < threshold
+        if not weak.any():
+            return
+        stretch = 1 / np.sqrt(threshold)
+        products = information(objective, x, gradient, directions[:, weak] * stretch, scale)
+        block = np.nan_to_num(directions.T @ products / stretch, posinf=0.0, neginf=0.0)
+        # Remove what the weak directions still hold of the strong ones.
+        leak = block[~weak] / strengths[~weak, None]
+        rest = block[weak] - block[~weak].T @ leak
+        strengths[weak], turn = np.linalg.eigh((rest + rest.T) / 2)
+        directions[:, weak] = (directions[:, weak] - directions[:, ~weak] @ leak) @ turn

@@ -1,0 +1,191 @@
+"""The climb from one start to a point that has been checked, not merely reached."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmmle.inference.curvature import Curvature, measure
+from pmmle.inference.probes import escape, jitter, leap, noticeable, settle_numb
+from pmmle.inference.rough import obstacles, scramble
+from pmmle.inference.steps import (
+    FARTHEST,
+    Point,
+    damped_step,
+    fine_step,
+    quasi_newton,
+    rounding,
+    visit,
+)
+from pmmle.likelihood import Array, Objective
+
+# Squared distance to the maximum, in standard errors, from which one measurement serves.
+CLOSE = 1e-11
+# When the last digit of a parameter moves the log-likelihood this much, the fit is exact.
+EXACT_FIT = 0.2
+
+
+@dataclass(frozen=True)
+class Summit:
+    """Where a climb ended, and what it learned there.
+
+    Attributes
+    ----------
+    outcome : {"converged", "stopped", "unbounded"}
+        ``"unbounded"`` means that the likelihood itself runs to infinity.
+    ends : array
+        -1 or +1 for numb coordinates whose likelihood rises all the way to that end.
+    walled, kinked : boolean arrays
+        Coordinates that rest against impossible values, or on a corner.
+    """
+
+    x: Array
+    value: float
+    gradient: Array
+    curvature: Curvature
+    outcome: str
+    ends: Array
+    walled: Array
+    kinked: Array
+    path: Array
+    origin: Array
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How to climb.
+
+    Attributes
+    ----------
+    lean : bool
+        Whether Hessians are dear, so that L-BFGS should do the travelling.
+    far : bool
+        Whether to search level directions for higher ground.
+    close : float
+        See `CLOSE`. With many rows the curvature varies slowly, and this may be larger.
+    """
+
+    iterations: int = 400
+    lean: bool = False
+    far: bool = False
+    close: float = CLOSE
+
+
+def maximise(
+    objective: Objective, x: Array, effort: Effort = Effort(), scale: Array | None = None
+) -> Summit:
+    """Climb from `x`, which must be possible, to the nearest maximum. `scale` is a hint."""
+    with np.errstate(all="ignore"):
+        return _Climb(objective, x, effort, scale).run()
+
+
+class _Climb:
+    def __init__(self, objective: Objective, x: Array, effort: Effort, scale: Array | None) -> None:
+        self.objective, self.effort, self.origin = objective, effort, x
+        self.here = visit(objective, x)
+        self.scale = np.where(x == 0, 1.0, np.abs(x)) if scale is None else scale
+        self.damping = 1.0 if scale is None else 0.0
+        self.ends = np.zeros(len(x))
+        self.walled = self.kinked = np.zeros(len(x), dtype=bool)
+        self.path = [self.here.value]
+        self.scrambled_at = -np.inf
+
+    def run(self) -> Summit:
+        if self.effort.lean:
+            self.here = quasi_newton(self.objective, self.here, None)
+        outcome = None
+        while outcome is None:
+            self.look()
+            outcome = self.move() if len(self.path) <= self.effort.iterations else self.give_up()
+            self.path.append(self.here.value)
+        return Summit(
+            *(self.here.x, self.here.value, self.gradient, self.curvature, outcome),
+            *(self.ends, self.walled, self.kinked, np.array(self.path), self.origin),
+        )
+
+    def look(self) -> None:
+        x = self.here.x
+        value, gradient = self.objective.gradient(x)
+        self.gradient = np.nan_to_num(gradient, posinf=0.0, neginf=0.0)
+        self.free = self.objective.space.movable(x) & ~self.walled & ~self.kinked
+        self.curvature = measure(self.objective, x, value, self.gradient, self.free, self.scale)
+        self.scale = self.curvature.scale
+
+    def move(self) -> str | None:
+        """Take one step, and return the outcome if it was the last."""
+        objective, here, gradient, curvature = (
+            self.objective,
+            self.here,
+            self.gradient,
+            self.curvature,
+        )
+        if self.at_the_limit():
+            return "unbounded"
+        distance = curvature.distance(gradient)
+        if distance < self.effort.close:
+            return self.finish()
+        if distance < 1e3 * noticeable(here.value) and (
+            fine := fine_step(objective, here, gradient, curvature, 0.9)
+        ):
+            self.here = fine[0]
+        elif not self.crawling() and (
+            step := damped_step(objective, here, gradient, curvature, self.damping)
+        ):
+            self.here, self.damping = step
+            if self.effort.lean and distance > 1:
+                self.here = quasi_newton(objective, self.here, curvature)
+        else:
+            return self.stall(distance)
+        if distance < 1:
+            self.here = leap(objective, self.here, gradient, curvature)
+        return None
+
+    def at_the_limit(self) -> bool:
+        space, x = self.objective.space, self.here.x
+        far_out = (space.floor | space.ceiling) & (np.abs(x) >= FARTHEST)
+        return bool((far_out & (self.gradient * np.sign(x) > 0.1)).any())
+
+    def crawling(self) -> bool:
+        """Say whether steps have shrunk to nothing, as they do at a kink or a wall."""
+        if len(self.path) < 4 or self.damping < 1e-2:
+            return False
+        promise = self.gradient @ self.curvature.newton(self.gradient, 1.0)
+        return bool(self.path[-1] - self.path[-4] < 1e-4 * min(promise, 1.0))
+
+    def stall(self, distance: float) -> str | None:
+        noise = jitter(self.objective, self.here)
+        if noise > EXACT_FIT:
+            return "unbounded"
+        if distance < 1e-7 + 100 * (noise + rounding(self.here.value)):
+            return self.finish()
+        if self.here.value <= self.scrambled_at + noticeable(self.here.value):
+            return "stopped"
+        self.scramble()
+        return None
+
+    def scramble(self) -> None:
+        free = self.objective.space.movable(self.here.x) & ~self.curvature.numb
+        here = scramble(self.objective, self.here, np.diag(self.scale)[:, free])
+        self.here, self.walled, self.kinked = obstacles(self.objective, here, free, self.scale)
+        self.scrambled_at, self.damping = self.here.value, 0.0
+
+    def finish(self) -> str | None:
+        """Polish the point and check it. Return None if that found somewhere better."""
+        for _ in range(3):
+            fine = fine_step(self.objective, self.here, self.gradient, self.curvature, 0.01)
+            if fine is None:
+                break
+            self.here, self.gradient = fine
+        here, held = self.here, self.walled | self.kinked
+        self.here, self.ends = settle_numb(self.objective, here, self.gradient, self.curvature)
+        if self.here is here:
+            self.here = escape(self.objective, here, self.curvature, self.effort.far)
+        if self.here is here and held.any() and here.value > self.scrambled_at + 1e-7:
+            self.scramble()
+        if self.here is not here:
+            self.damping = 1.0
+            return None
+        coarse = (np.abs(np.spacing(here.x)) > 1e-4 * self.scale).any()
+        return "unbounded" if coarse and jitter(self.objective, here) > EXACT_FIT else "converged"
+
+    def give_up(self) -> str:
+        return "unbounded" if jitter(self.objective, self.here) > EXACT_FIT else "stopped"

@@ -1,0 +1,89 @@
+"""Likelihoods with kinks, as the Laplace has, or walls, as the uniform has. Newton stalls there."""
+
+import numpy as np
+
+from pmmle.inference.steps import Point, rounding, visit
+from pmmle.likelihood import Array, Objective
+
+# Nelder-Mead needs too many evaluations to be of use on more coordinates than this.
+_MOST_FOR_SIMPLEX = 12
+
+
+def scramble(objective: Objective, here: Point, basis: Array) -> Point:
+    """Climb along the columns of `basis` by methods that need no smoothness."""
+    for _ in range(3):
+        before, here = here, _bfgs(objective, here, basis)
+        if basis.shape[1] <= _MOST_FOR_SIMPLEX:
+            here = _nelder_mead(objective, here, basis)
+        if here.value - before.value < 1e-9:
+            break
+    return here
+
+
+def _nelder_mead(objective: Objective, here: Point, basis: Array) -> Point:
+    from scipy.optimize import minimize
+
+    size = basis.shape[1]
+    corners = np.vstack([np.zeros(size), 0.3 * np.eye(size)])
+    options = {"initial_simplex": corners, "xatol": 1e-10, "fatol": 1e-12, "maxfev": 300 * size}
+    result = minimize(
+        lambda z: here.value - visit(objective, here.x + basis @ z).value,
+        corners[0],
+        method="Nelder-Mead",
+        options=options,
+    )
+    return visit(objective, here.x + basis @ result.x) if result.fun < 0 else here
+
+
+def _bfgs(objective: Objective, here: Point, basis: Array) -> Point:
+    """Run BFGS with a weak Wolfe search, which converges at kinks (Lewis and Overton, 2013).
+
+    SciPy's line searches ask for a small slope, and no point on a kink has one.
+    """
+    inverse = np.eye(basis.shape[1])
+    slope = objective.gradient(here.x)[1] @ basis
+    for _ in range(100 + 60 * len(slope)):
+        way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
+        for _ in range(45):
+            x = here.x + basis @ (length * way)
+            value, gradient = objective.gradient(x)
+            if not value > here.value + 1e-6 * length * (slope @ way):
+                long = length
+            elif gradient @ basis @ way > 0.5 * (slope @ way):
+                short = length
+            else:
+                break
+            length = (short + long) / 2 if long < np.inf else 2 * length
+        else:
+            return visit(objective, here.x + basis @ (short * way))
+        step, change = length * way, slope - gradient @ basis
+        shear = np.eye(len(step)) - np.outer(step, change) / (step @ change)
+        inverse = shear @ inverse @ shear.T + np.outer(step, step) / (step @ change)
+        here, slope = Point(x, value), gradient @ basis
+    return here
+
+
+def obstacles(
+    objective: Objective, here: Point, free: Array, scale: Array
+) -> tuple[Point, Array, Array]:
+    """Find the coordinates that rest against a wall or on a kink, and close up to each wall."""
+    walled, kinked = np.zeros_like(free), np.zeros_like(free)
+    for index in np.flatnonzero(free):
+        step = np.zeros_like(here.x)
+        step[index] = max(1e-6 * scale[index], 4 * abs(np.spacing(here.x[index])))
+        up, down = visit(objective, here.x + step), visit(objective, here.x - step)
+        if min(up.value, down.value) == -np.inf:
+            walled[index] = True
+            here = _close_up(objective, here, up if up.value == -np.inf else down)
+        else:
+            bend = 2 * here.value - up.value - down.value
+            kinked[index] = bend > 1e-9 + 10 * rounding(here.value)
+    return here, walled, kinked
+
+
+def _close_up(objective: Objective, inside: Point, outside: Point) -> Point:
+    floor = inside.value - rounding(inside.value)
+    for _ in range(60):
+        middle = visit(objective, (inside.x + outside.x) / 2)
+        inside, outside = (middle, outside) if middle.value >= floor else (inside, middle)
+    return inside

@@ -1,0 +1,126 @@
+"""One step uphill: damped Newton, or a run of L-BFGS where Hessians are dear."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmmle.inference.curvature import Curvature
+from pmmle.inference.differences import EPS
+from pmmle.likelihood import Array, Objective
+
+# Logs and logits stay within this, so that their squares and cubes stay finite.
+FARTHEST = 115.0
+_DAMPINGS = np.append(10.0 ** np.arange(16, -26, -0.25), 0.0)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A point and its log-likelihood, which is minus infinity where it is impossible."""
+
+    x: Array
+    value: float
+
+
+def visit(objective: Objective, x: Array) -> Point:
+    """Evaluate `x`, with its logs and logits kept in range."""
+    space = objective.space
+    x = np.where(space.floor | space.ceiling, x.clip(-FARTHEST, FARTHEST), x)
+    value = objective.value(x) if np.isfinite(x).all() else np.nan
+    return Point(x, value if np.isfinite(value) else -np.inf)
+
+
+def rounding(value: float) -> float:
+    """Return the change in a log-likelihood that its own rounding could explain."""
+    return 1e-12 + 100 * EPS * abs(value)
+
+
+def damped_step(
+    objective: Objective, here: Point, gradient: Array, curvature: Curvature, damping: float
+) -> tuple[Point, float] | None:
+    """Take a Levenberg-Marquardt step. Return the point and the next damping, or None if stuck."""
+    pull, sizes = curvature.pull(gradient), curvature.sizes
+    moves = pull / (sizes + _DAMPINGS[:, None])
+    lengths = np.sqrt((moves**2).sum(axis=1))
+    promises = moves @ pull - moves**2 @ sizes / 2
+
+    def rung_for(length: float) -> int:
+        return max(int(np.searchsorted(lengths, length, side="right")) - 1, 0)
+
+    def attempt(rung: int) -> tuple[Point, float]:
+        point = visit(objective, here.x + curvature.directions @ moves[rung])
+        for _ in range(3):
+            if not -np.inf < point.value < here.value + 0.5 * promises[rung]:
+                break
+            # In a curved valley a straight step climbs the side. Drop back to the floor.
+            back = curvature.newton(objective.gradient(point.x)[1], _DAMPINGS[rung])
+            if not np.linalg.norm(back / curvature.scale) < 0.5 * lengths[rung]:
+                break
+            corrected = visit(objective, point.x + back)
+            if corrected.value <= point.value:
+                break
+            point = corrected
+        return point, (point.value - here.value) / promises[rung]
+
+    rung = rung_for(1.1 * lengths[np.searchsorted(-_DAMPINGS, -damping)])
+    point, ratio = attempt(rung)
+    shortened = False
+    while not ratio > 0.05:
+        if rung == 0 or promises[rung] < rounding(here.value):
+            return None
+        rung, shortened = min(rung_for(lengths[rung] / 3), rung - 1), True
+        point, ratio = attempt(rung)
+    while ratio > 0.75 and not shortened and rung < len(lengths) - 1:
+        longer = max(rung_for(3 * lengths[rung]), rung + 1)
+        further, its_ratio = attempt(longer)
+        if further.value <= point.value or its_ratio < 0.5:
+            break
+        rung, point, ratio = longer, further, its_ratio
+    if ratio > 1.1 and rung == len(lengths) - 1:
+        point = stretch(objective, here.x, point)
+    return point, _DAMPINGS[rung] * (0.3 if ratio > 0.75 else 1.0 if ratio > 0.25 else 3.0)
+
+
+def stretch(objective: Objective, origin: Array, point: Point) -> Point:
+    """Double the step from `origin` to `point` for as long as that pays."""
+    for _ in range(60):
+        further = visit(objective, 2 * point.x - origin)
+        if further.value <= point.value + 1e-6:
+            break
+        point = further
+    return point
+
+
+def fine_step(
+    objective: Objective, here: Point, gradient: Array, curvature: Curvature, shrink: float
+) -> tuple[Point, Array] | None:
+    """Take a Newton step whose gain is lost in rounding, if it brings the gradient down."""
+    x = here.x + curvature.newton(gradient)
+    value, slopes = objective.gradient(x)
+    closer = curvature.distance(slopes) < shrink * curvature.distance(gradient)
+    if closer and value > here.value - 1e-7 - 100 * rounding(value):
+        return Point(x, value), slopes
+    return None
+
+
+def quasi_newton(objective: Objective, here: Point, curvature: Curvature | None) -> Point:
+    """Run L-BFGS for about the cost of two Hessians, in the metric of the last one."""
+    from scipy.optimize import minimize
+
+    basis = None if curvature is None else curvature.directions / np.sqrt(curvature.sizes + 1e-12)
+    best = here
+
+    def downhill(z: Array) -> tuple[float, Array]:
+        nonlocal best
+        x = here.x + (z if basis is None else basis @ z)
+        value, gradient = objective.gradient(x)
+        if not np.isfinite(value + gradient.sum()):
+            return 1 + abs(here.value), np.zeros_like(z)
+        if value > best.value:
+            best = Point(x, value)
+        return here.value - value, -(gradient if basis is None else gradient @ basis)
+
+    size = len(here.x) if basis is None else basis.shape[1]
+    options = {"maxfun": 20 + size // 2, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-7}
+    if size:
+        minimize(downhill, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
+    return best

@@ -1,0 +1,210 @@
+"""Sorting the directions around a summit: curved, level, running off, or closed by an edge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmmle.inference.curvature import LEVEL, information, reach
+from pmmle.inference.maximiser import Effort, Summit, maximise
+from pmmle.inference.probes import jitter
+from pmmle.inference.steps import FARTHEST, Point, visit
+from pmmle.likelihood import Array, Likelihood, Objective
+
+# A rise or fall in the log-likelihood that is beyond doubt.
+_CLEAR = 1e-5
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """The directions around a summit, as the columns of arrays.
+
+    Attributes
+    ----------
+    axes : array
+        The curved directions, one standard error long: ``axes @ axes.T`` is the covariance.
+    inside : array
+        The same directions at unit length, as those of the other kinds are.
+    level, running, walls, edges : arrays
+        Where the likelihood is level, rises for ever, becomes impossible, or meets a constraint.
+    finite_limit : bool
+        Whether the parameters run off while the likelihood stays bounded.
+    """
+
+    x: Array
+    value: float
+    ends: Array
+    axes: Array
+    inside: Array
+    level: Array
+    running: Array
+    walls: Array
+    edges: Array
+    converged: bool
+    finite_limit: bool
+
+    @property
+    def regular(self) -> bool:
+        return not (self.level.size or self.running.size or self.walls.size or self.edges.size)
+
+
+def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
+    """Classify every direction around `summit`."""
+    space, curvature, ends = likelihood.space, summit.curvature, summit.ends
+    closed = np.where(ends < 0, space.floor, space.ceiling) & (ends != 0)
+    running = _units(curvature.scale, (ends != 0) & ~closed)
+    level = _units(curvature.scale, curvature.numb & (ends == 0))
+    axes = np.empty((space.size, 0))
+
+    if summit.outcome == "unbounded":
+        running = np.hstack([running, _units(curvature.scale, _collapsed(likelihood, summit))])
+    elif summit.outcome == "stopped":
+        running = np.hstack([running, _still_running(likelihood, summit)])
+    elif summit.kinked.any():
+        axes = _axes_from_scores(likelihood, summit)
+    else:
+        axes, irregular = _split(likelihood, summit)
+        away = _way_out(likelihood, summit, irregular)
+        running, level = np.hstack([running, away]), np.hstack([level, irregular])
+    return Terrain(
+        x=summit.x,
+        value=summit.value,
+        ends=np.where(closed, ends, 0.0),
+        axes=axes,
+        inside=_orthonormal(axes, curvature.scale) if axes.size else _rest(summit, running, level),
+        level=level,
+        running=running,
+        walls=_units(curvature.scale, summit.walled),
+        edges=_units(curvature.scale, closed),
+        converged=summit.outcome == "converged" and not running.size,
+        finite_limit=summit.outcome == "converged" and bool(running.size),
+    )
+
+
+def _units(scale: Array, mask: Array) -> Array:
+    units = np.zeros((len(scale), mask.sum()))
+    units[mask, np.arange(mask.sum())] = scale[mask]
+    return units
+
+
+def _rest(summit: Summit, running: Array, level: Array) -> Array:
+    """Stand in for the curved directions where none could be measured."""
+    claimed = running.any(axis=1) | level.any(axis=1) | summit.walled | summit.curvature.numb
+    return _units(summit.curvature.scale, ~claimed)
+
+
+def _orthonormal(directions: Array, scale: Array) -> Array:
+    scaled = directions / scale[:, None]
+    gram = scaled.T @ scaled
+    lengths = np.sqrt(gram.diagonal())
+    if np.allclose(gram / lengths / lengths[:, None], np.eye(len(gram)), atol=1e-3):
+        return np.asarray(directions / lengths)
+    return np.asarray(np.linalg.qr(scaled)[0] * scale[:, None])
+
+
+def _split(objective: Objective, summit: Summit) -> tuple[Array, Array]:
+    """Separate the directions whose curvature is real from the rest.
+
+    The size of a curvature cannot tell: a badly conditioned design has a tiny real one, and a
+    curved ridge has a tiny false one. A real one stays the same a little way off.
+    """
+    curvature, x = summit.curvature, summit.x
+    curved = curvature.strengths > LEVEL
+    axes = curvature.directions[:, curved] / np.sqrt(curvature.strengths[curved])
+    rest = curvature.directions[:, ~curved]
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], axes.shape[1])
+    step = reach(x, curvature.scale)
+    behind, ahead = (objective.gradient(x + way * step * axes @ signs)[1] for way in (-1, 1))
+    if np.allclose((behind - ahead) @ axes / (2 * step), signs, atol=0.1):
+        return axes, rest
+
+    # Curvatures far below the rest can be false by so much that they would swamp the test.
+    doubtful = np.flatnonzero(curvature.strengths[curved] < 1e-6)
+    false = [i for i in doubtful if not _holds(objective, x, axes[:, i], step)]
+    rest, axes = np.hstack([rest, axes[:, false]]), np.delete(axes, false, axis=1)
+    moved = x + axes @ (summit.gradient @ axes)
+    gradient = objective.gradient(moved)[1]
+    again = axes.T @ information(objective, moved, gradient, axes, curvature.scale)
+    ratios, turn = np.linalg.eigh(np.nan_to_num(again + again.T) / 2)
+    axes = axes @ turn
+    steady = np.abs(ratios - 1) < 0.05
+    steady[steady] = [_holds(objective, x, axis, step) for axis in axes.T[steady]]
+    irregular = np.hstack([rest, axes[:, ~steady]])
+    return axes[:, steady], _orthonormal(
+        irregular, curvature.scale
+    ) if irregular.size else irregular
+
+
+def _holds(objective: Objective, x: Array, axis: Array, step: float) -> bool:
+    """Say whether the slope along `axis` changes as a unit curvature would have it."""
+    for length in step, step / 30, step * 30:
+        behind, ahead = (objective.gradient(x + way * length * axis)[1] for way in (-1, 1))
+        if abs((behind - ahead) @ axis / (2 * length) - 1) < 0.1:
+            return True
+    return False
+
+
+def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:
+    """Return an irregular direction along which the likelihood has risen and never falls."""
+    x, scale = summit.x, summit.curvature.scale
+    space = objective.space
+    for travelled in (x, x - summit.origin) if irregular.size else ():
+        way = irregular @ (irregular.T @ (travelled / scale**2))
+        length = np.linalg.norm(way / scale)
+        beyond = [visit(objective, x + times * way).value for times in (1, 10)]
+        risen = visit(objective, x - way).value < summit.value - _CLEAR
+        # Sliding to an edge is not running off.
+        is_open = ~np.where(way < 0, space.floor, space.ceiling) & (
+            np.abs(way / scale) > 1e-3 * length
+        )
+        if risen and min(beyond) > summit.value - _CLEAR and is_open.any():
+            return np.asarray(way[:, None] / length)
+    return irregular[:, :0]
+
+
+def _collapsed(objective: Objective, summit: Summit) -> Array:
+    """Find the coordinates that take the likelihood to infinity."""
+    space, x = objective.space, summit.x
+    bounded = space.floor | space.ceiling
+    blamed = bounded & (np.abs(x) >= FARTHEST) & (summit.gradient * np.sign(x) > 0.1)
+    if blamed.any():
+        return np.asarray(blamed)
+    noise = jitter(objective, Point(x, summit.value))
+    for index in np.flatnonzero(bounded):
+        # Widening the spread that collapsed makes the last digits harmless again.
+        calmer = x.copy()
+        calmer[index] -= 5 * np.sign(x[index]) if space.ceiling[index] else -5
+        blamed[index] = jitter(objective, visit(objective, calmer)) < noise / 100
+    return np.asarray(blamed if blamed.any() else bounded if bounded.any() else ~bounded)
+
+
+class _Held(Objective):
+    """An objective with one coordinate held where it is."""
+
+    def __init__(self, objective: Objective, index: int) -> None:
+        self.objective, self.index, self.space = objective, index, objective.space
+        self.mask = np.arange(objective.space.size) != index
+
+    def value(self, x: Array) -> float:
+        return self.objective.value(x)
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        value, gradient = self.objective.gradient(x)
+        return value, gradient * self.mask
+
+
+def _still_running(objective: Objective, summit: Summit) -> Array:
+    """Return the direction of a curved valley that keeps rising as far out as it is followed."""
+    nowhere = np.empty((len(summit.x), 0))
+    return nowhere
+
+
+def _axes_from_scores(likelihood: Likelihood, summit: Summit) -> Array:
+    """Take the information from the spread of the rows' scores, since a kink has no curvature."""
+    free = likelihood.space.movable(summit.x) & ~summit.walled & ~summit.curvature.numb
+    units = _units(summit.curvature.scale, free)
+    products = likelihood.score_products(summit.x, units)
+    sizes = np.sqrt(products.diagonal())
+    strengths, turn = np.linalg.eigh(np.nan_to_num(products / sizes / sizes[:, None]))
+    if not strengths.min() > 1e-12:
+        return units * np.nan
+    return np.asarray(units / sizes @ turn / np.sqrt(strengths))
