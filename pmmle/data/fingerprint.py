@@ -1,0 +1,41 @@
+"""A digest of what was observed, whatever the family, the container or the order of the rows."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Hashable
+from functools import partial
+from numbers import Real
+
+import numpy as np
+
+from pmmle.data.block import Array, Block
+from pmmle.data.hashing import hash_rows
+from pmmle.data.rows import Data
+
+
+def fingerprint(data: Data) -> str:
+    """Digest the rows and their weights. A weight of 3 equals three rows."""
+    schema = data.schema
+    order = np.argsort([str(name) for name in schema.names]) if schema.named else slice(None)
+    values = {
+        j: np.array([*map(_as_number, levels), np.nan]) for j, levels in schema.levels.items()
+    }
+    total = data.reduce(partial(_digest, values, order), width=len(schema.names) * 4)
+    return f"{total % (1 << 64):016x}"
+
+
+def _as_number(label: Hashable) -> float:
+    """Let a label that is a number stand for itself, as it does in a numeric column."""
+    return float(label) if isinstance(label, Real) else zlib.crc32(str(label).encode()) + 0.5
+
+
+def _digest(values: dict[int, Array], order: Array | slice, block: Block) -> int:
+    total, step = 0, max(1, (1 << 20) // block.values.shape[1])
+    for start in range(0, len(block), step):
+        cells = Block(block.values[start : start + step]).floats.copy()
+        for j, lookup in values.items():
+            cells[:, j] = lookup[np.nan_to_num(cells[:, j], nan=-1).astype(int)]
+        counts = np.rint(np.fmod(block.weights[start : start + step] * 2**20, 2**63))
+        total += int(hash_rows(cells[:, order]) @ counts.astype(np.uint64))
+    return total

@@ -1,0 +1,159 @@
+"""The one place where input is read: to fit a family, or as new rows for a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from pmmle.data.block import Array
+from pmmle.data.checking import Gaps, check, encode, find_levels, numbers
+from pmmle.data.columns import library_of, plain
+from pmmle.data.rows import Data, Rows
+from pmmle.data.schema import Claim, Schema, warn_of_lookalikes
+from pmmle.data.tables import Table, open_table
+from pmmle.errors import InputError, listing, unknown_name
+
+
+class Reader(Protocol):
+    """What reading asks of a family."""
+
+    def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
+        """Choose from a table's columns, and give the support of those chosen, by new position."""
+
+
+def read(
+    family: Reader, data: Any, weights: Any = None, groups: Any = None, *, whole: bool = True
+) -> Data:
+    """Check data for a fit. Rows that are empty, or have weight 0, are left out.
+
+    Parameters
+    ----------
+    weights : sequence or column name, optional
+    groups : sequence of int, optional
+        A code for each row, by position, for `Data.group`.
+    whole : bool
+        False for one batch among several, which may lack any value in a column.
+    """
+    result: Data
+    if library_of(data) == "dask":
+        from pmmle.data.partitions import read_partitions
+
+        result, seen = read_partitions(family, data, weights, groups)
+    else:
+        table = open_table(data)
+        result, gaps = learn(table, outline(family, table, weights), weights, groups)
+        seen = gaps.seen_columns
+    if not result.n_rows:
+        raise InputError("The data has no rows to fit: none with a value and a positive weight.")
+    if whole and not seen.all():
+        empty = listing(repr(result.schema.names[j]) for j in np.flatnonzero(~seen))
+        raise InputError(f"Column {empty} is empty: nothing can be estimated from it. Drop it.")
+    warn_of_lookalikes(result.schema)
+    return result
+
+
+def read_new(schema: Schema, data: Any, *, strict: bool = True) -> Data:
+    """Check new rows against a fit's columns, and keep every one.
+
+    A level that the fit never saw is refused, or, if not `strict`, taken as missing.
+    """
+    if library_of(data) == "dask":
+        from pmmle.data.partitions import read_new_partitions
+
+        return read_new_partitions(schema, data, strict)
+    return match(open_table(data), schema, strict)
+
+
+def outline(family: Reader, table: Table, weights: Any) -> Schema:
+    """Return the schema that a family gives a table, still without levels."""
+    names = table.names
+    if isinstance(weights, str):
+        if weights not in names:
+            raise unknown_name("weights", weights, names)
+        names = [name for name in names if name != weights]
+    if not len(names):
+        raise InputError("The data has no columns, and so no rows to fit.")
+    chosen, claims = family.claim(names)
+    return Schema(chosen, claims, table.named, table.flat, table.names)
+
+
+def learn(
+    table: Table, schema: Schema, weights: Any, groups: Any, known_levels: bool = False
+) -> tuple[Rows, Gaps]:
+    """Find a table's levels, check its cells, and leave out the rows that count for nothing."""
+    positions = schema.locate(table)
+    weights = read_weights(table, weights)
+    counted = None if weights is None or weights.all() else weights > 0
+    if not known_levels:
+        levels = {j: find_levels(table, positions[j], counted) for j in schema.label_columns}
+        schema = replace(schema, levels=levels)
+    cells = encode(table, schema, positions, strict=False)
+    gaps = check(cells, table, schema, positions)
+    if groups is not None:
+        groups = _one_per_row(np.asarray(groups), table, "labels")
+    rows = Rows(schema, cells, gaps.some, weights, groups)
+    if counted is None and not len(gaps.empty_rows):
+        return rows, gaps
+    kept = np.ones(table.n_rows, dtype=bool) if counted is None else counted
+    kept[gaps.empty_rows] = False
+    rows = rows.take(np.flatnonzero(kept))
+    if gaps.some:  # The values of a column may all lie in rows of weight 0.
+        seen = rows.reduce(lambda block: ~np.isnan(block.values).all(axis=0))
+        gaps = gaps._replace(seen_columns=seen)
+    return rows, gaps
+
+
+def match(table: Table, schema: Schema, strict: bool) -> Rows:
+    """Check the rows of a table against a finished schema."""
+    positions = schema.locate(table)
+    cells = encode(table, schema, positions, strict)
+    gaps = check(cells, table, schema, positions)
+    return Rows(schema, cells, gaps.some or bool(len(gaps.empty_rows)))
+
+
+def read_weights(table: Table, weights: Any) -> Array | None:
+    """Return frequency weights as a private float array, in the order of the table's rows."""
+    if weights is None:
+        return None
+    if isinstance(weights, str):
+        weights = table.column(table.names.index(weights))
+    if np.isscalar(weights):
+        raise InputError(f"weights must have one number for each row, but is just {weights!r}.")
+    own = open_table(weights)
+    if len(own.names) != 1:
+        raise InputError(f"weights must be one column, but has {len(own.names)}.")
+    own.subject = "weights"
+    values = _one_per_row(_by_index(numbers(own, 0), own.index, table.index), table, "weights")
+    values = values.astype(float)
+    if (bad := ~((values >= 0) & (values < np.inf))).any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"weights has {plain(values[row]) or np.nan!r} in {table.row_name(row)}: weights are "
+            "frequencies, so each must be finite and at least 0. Use 0 to leave a row out."
+        )
+    return values
+
+
+def _by_index(values: Array, own: Any, wanted: Any) -> Array:
+    """Pair a Series of weights with the rows of a pandas table by index, as pandas would."""
+    if own is None or wanted is None or own.equals(wanted):
+        return values
+    positions = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else None
+    if positions is None or (positions < 0).any():
+        raise InputError(
+            "The index of weights does not match the index of the data, so their rows cannot be "
+            "paired. Give both one index, or pass weights.to_numpy() to pair them by position."
+        )
+    paired: Array = values[positions]
+    return paired
+
+
+def _one_per_row(values: Array, table: Table, title: str) -> Array:
+    if len(values) != table.n_rows:
+        raise InputError(
+            f"There are {len(values)} {title} for {table.n_rows} rows. Give one for each row."
+        )
+    return values

@@ -1,0 +1,185 @@
+"""Whatever holds the user's table, opened as named columns. Nothing is copied or judged yet."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pmmle.data.block import Array
+from pmmle.data.columns import Coded, factorise, library_of
+from pmmle.errors import InputError, listing
+
+NUMERIC = "biuf"
+
+
+@dataclass
+class Table:
+    """Columns by position.
+
+    Attributes
+    ----------
+    named : bool
+        Whether `names` came with the data, rather than being 0, 1, 2, ...
+    flat : bool
+        Whether the data was a single sequence, with no column axis.
+    matrix : array or CSR matrix, optional
+        All the columns at once, where they are numbers that lie together in memory.
+    index : pandas.Index, optional
+    """
+
+    names: Sequence[Hashable]
+    n_rows: int
+    column: Callable[[int], Any]
+    named: bool = False
+    flat: bool = False
+    matrix: Any = None
+    index: Any = None
+    first_row: int = 0
+    subject: str = "The data"
+    _coded: dict[int, Coded] = field(default_factory=dict)
+
+    def coded(self, position: int) -> Coded:
+        """Return a column as labels."""
+        if position not in self._coded:
+            try:
+                self._coded[position] = factorise(self.column(position))
+            except TypeError as error:
+                raise InputError(
+                    f"{self.title(position)} holds lists or other compound values. Give a table "
+                    "with one number or label in each cell, and rows of equal length."
+                ) from error
+        return self._coded[position]
+
+    def title(self, position: int) -> str:
+        """Name a column for a message."""
+        return self.subject if self.flat and not self.named else f"Column {self.names[position]!r}"
+
+    def row_name(self, row: int) -> str:
+        """Name a row for a message, by its position and, if that differs, its index."""
+        position = self.first_row + row
+        label = position if self.index is None else self.index[row : row + 1].tolist()[0]
+        return f"row {position}" + ("" if str(label) == str(position) else f" (index {label!r})")
+
+    def bad_cell(self, position: int, row: int, value: object, reason: str) -> InputError:
+        """Build the error for one cell."""
+        return InputError(f"{self.title(position)} has {value!r} in {self.row_name(row)}: {reason}")
+
+
+def open_table(data: Any) -> Table:
+    """Open a list, array, sparse matrix, mapping of columns, or pandas, Polars or Arrow table."""
+    if data is None or isinstance(data, str | bytes | os.PathLike):
+        raise InputError(
+            f"The data must be a table or a sequence of values, not {data!r:.60}. pmmle reads no "
+            "files: load yours first, for example with pandas.read_csv."
+        )
+    library = library_of(data)
+    if library == "pyarrow" or (library == "xarray" and hasattr(data, "data_vars")):
+        return open_table(data.to_pandas())
+    if library == "polars" and hasattr(data, "collect"):
+        return open_table(data.collect())
+    if library == "scipy":
+        return _sparse(data)
+    if library in ("pandas", "polars"):
+        return _frame(data, library) if hasattr(data, "columns") else _series(data, library)
+    if isinstance(data, Mapping):
+        return _mapping(data)
+    return _array(_as_array(data))
+
+
+def _frame(frame: Any, library: str) -> Table:
+    names = _distinct(frame.columns if library == "polars" else frame.columns.tolist())
+    if library == "polars":
+        return Table(names, len(frame), frame.to_series, named=True)
+    table = Table(names, len(frame), lambda j: frame.iloc[:, j], named=True, index=frame.index)
+    dtypes = set(frame.dtypes.tolist())
+    if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in NUMERIC:
+        # A large frame is taken whole only if that is a view: two copies never overlap.
+        head = frame.iloc[:1] if frame.size > 1 << 20 else None
+        if head is None or np.may_share_memory(head.to_numpy(), head.to_numpy()):
+            table.matrix = frame.to_numpy()
+    return table
+
+
+def _series(series: Any, library: str) -> Table:
+    name = getattr(series, "name", None)
+    named = name not in (None, "")
+    index = getattr(series, "index", None) if library == "pandas" else None
+    return Table([name if named else 0], len(series), lambda _: series, named, True, index=index)
+
+
+def _mapping(mapping: Mapping[Hashable, Any]) -> Table:
+    if any(np.isscalar(values) for values in mapping.values()):
+        raise InputError(
+            "A mapping must hold one sequence per column. For a table of frequencies, pass its "
+            "keys as the data and its values as weights=."
+        )
+    if any(library_of(values) == "pandas" for values in mapping.values()):
+        import pandas as pd
+
+        if len({len(values) for values in mapping.values()}) == 1:
+            return open_table(pd.DataFrame(mapping))  # Pairs the rows by their index.
+    tables = [open_table(values) for values in mapping.values()]
+    if len({table.n_rows for table in tables}) > 1 or not all(table.flat for table in tables):
+        lengths = listing(f"{name!r}: {len(values)}" for name, values in mapping.items())
+        raise InputError(f"The columns must be flat and of one length, but have {lengths} rows.")
+    n_rows = tables[0].n_rows if tables else 0
+    return Table(list(mapping), n_rows, lambda j: tables[j].column(0), named=True)
+
+
+def _sparse(matrix: Any) -> Table:
+    if matrix.ndim != 2 or matrix.dtype.kind not in NUMERIC:
+        return _array(matrix.toarray())
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    n_rows, width = rows.shape
+    return Table(range(width), n_rows, lambda j: rows[:, [j]].toarray().ravel(), matrix=rows)
+
+
+def _as_array(data: Any) -> Array:
+    if isinstance(data, np.ma.MaskedArray) and not data.dtype.names:
+        if not np.ma.is_masked(data):
+            return np.asarray(data)
+        gap: Any = np.nan if data.dtype.kind in NUMERIC else None
+        return np.where(np.ma.getmaskarray(data), gap, np.asarray(data))
+    if hasattr(data, "__array__"):
+        return np.asarray(data)
+    values = list(data) if isinstance(data, Iterable) else data
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(
+            "The rows differ in length. Give every row a cell for each column, with None or NaN "
+            "where a value is missing."
+        ) from error
+    # NumPy would turn the numbers and NaNs beside a string into text.
+    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _array(array: Array) -> Table:
+    if array.dtype.names:
+        return _mapping({name: array[name] for name in array.dtype.names})
+    if array.ndim not in (1, 2):
+        raise InputError(
+            f"The data must be a sequence, or a table of rows and columns, but has shape "
+            f"{array.shape}. Put a single value in a list; flatten images with reshape(n, -1)."
+        )
+    cells = array[:, None] if array.ndim == 1 else array
+    matrix = cells if cells.dtype.kind in NUMERIC else None
+    names = range(cells.shape[1])
+    return Table(names, len(cells), lambda j: cells[:, j], flat=array.ndim == 1, matrix=matrix)
+
+
+def _distinct(names: list[Hashable]) -> list[Hashable]:
+    if repeated := [repr(name) for name, count in Counter(map(str, names)).items() if count > 1]:
+        raise InputError(
+            f"More than one column is named {listing(repeated)}. Columns are told apart by name: "
+            "rename or drop the repeats."
+        )
+    return names

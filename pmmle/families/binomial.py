@@ -1,0 +1,157 @@
+"""Successes among a fixed number of trials."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmmle.data import Block, Schema, Support
+from pmmle.errors import InputError
+from pmmle.families.domains import NonNegative, Probability
+from pmmle.families.family import Family, Scorer, column_coords
+from pmmle.families.linear import (
+    LinearDensity,
+    linear_terms,
+    log_factorial,
+    times_log,
+    unless_forbidden,
+)
+from pmmle.families.parameter import Parameter, frozen
+from pmmle.families.statistics import Totals
+from pmmle.likelihood import Array, Values
+
+
+@dataclass(frozen=True, repr=False)
+class Bernoulli(Family):
+    """Columns of 0 and 1, or of booleans. The estimate is each column's share of ones.
+
+    Parameters
+    ----------
+    p : float or one per column, optional
+        The probability of a 1. If given, it is known.
+    """
+
+    p: Any = None
+    parameter_names = ("p",)
+
+    def support(self, names: Sequence[Hashable]) -> Support:
+        rule = (
+            "Bernoulli takes only 0 and 1. Threshold measurements first (x > 0.5), or use "
+            "Categorical() for other labels."
+        )
+        return Support(rule, low=0, high=1, integer=True)
+
+    def bind(self, schema: Schema) -> BinomialDensity:
+        return BinomialDensity(schema, np.ones(len(schema.names)), self.p)
+
+
+@dataclass(frozen=True, repr=False)
+class Binomial(Family):
+    """Counts of successes in `n` trials. The estimate is each column's share of successes.
+
+    Parameters
+    ----------
+    n : int or one per column
+        Where it differs from row to row, give successes and failures to `Multinomial`.
+    p : float or one per column, optional
+        The probability of a success. If given, it is known.
+    """
+
+    n: Any
+    p: Any = None
+    parameter_names = ("p",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        n = frozen("n", self.n)
+        trials = np.array(list(n.values()) if isinstance(n, dict) else n)
+        if not ((trials >= 1) & (trials < np.inf) & (trials == np.rint(trials))).all():
+            raise InputError(f"n must be a whole number of trials, at least 1, not {self.n!r:.80}.")
+        object.__setattr__(self, "n", int(n) if isinstance(n, float) else n)
+
+    def _trials(self, names: Sequence[Hashable]) -> Array:
+        try:
+            return Parameter("n", "n", NonNegative(len(names)), {"column": names}).accept(self.n)
+        except InputError as error:
+            raise InputError(
+                f"n must be one number, or one for each of the {len(names)} columns. Where the "
+                "trials differ from row to row, fit Multinomial() to successes and failures."
+            ) from error
+
+    def support(self, names: Sequence[Hashable]) -> Support:
+        limit = f"n = {self.n}" if isinstance(self.n, int) else "the column's n"
+        rule = f"Binomial takes whole numbers from 0 to {limit}."
+        return Support(rule, low=0, high=self._trials(names), integer=True)
+
+    def bind(self, schema: Schema) -> BinomialDensity:
+        return BinomialDensity(schema, self._trials(schema.names), self.p)
+
+
+class BinomialDensity(LinearDensity):
+    """Independent binomial columns, with `trials` for each."""
+
+    def __init__(self, schema: Schema, trials: Array, known: Any) -> None:
+        super().__init__(Parameter.of("p", Probability(len(trials)), column_coords(schema), known))
+        self.trials = trials
+        self.binary = bool((trials == 1).all())
+
+    def _failures(self, stats: Totals) -> Array:
+        """Count the failures. Where there are none, rounding must not leave a trace."""
+        trials = stats.count * self.trials
+        return np.where(stats.total < trials * (1 - 1e-14), trials - stats.total, 0.0)
+
+    def _from_totals(self, stats: Totals) -> Array:
+        return np.asarray(stats.total / (stats.total + self._failures(stats)))
+
+    def _slope(self, stats: Totals, value: Array) -> Array:
+        return np.asarray(stats.total * (1 - value) - self._failures(stats) * value)
+
+    def scorer(self, params: Values) -> Scorer:
+        p = params["p"]
+        log_yes, log_no = np.log(p), np.log1p(-p)
+        if 0 < p.min() and p.max() < 1:
+            return partial(linear_terms, log_yes - log_no, self.trials * log_no)
+        never, always = p == 0, p == 1
+        log_yes, log_no = np.where(never, 0.0, log_yes), np.where(always, 0.0, log_no)
+        finite = partial(linear_terms, log_yes - log_no, self.trials * log_no)
+        violations = partial(linear_terms, 1.0 * never - always, self.trials * always)
+        return partial(unless_forbidden, finite, violations)
+
+    def log_constant(self, block: Block) -> Array | float:
+        if self.binary:
+            return 0.0
+        yes = block.floats if block.sparse else block.filled
+        ways = log_factorial(self.trials) - log_factorial(yes) - log_factorial(self.trials - yes)
+        return np.asarray(ways.sum(axis=1))
+
+    def loglik(self, stats: Totals, params: Values) -> Array:
+        p, failures = params["p"], self._failures(stats)
+        terms = times_log(stats.total, p) + np.where(failures > 0, failures * np.log1p(-p), 0.0)
+        return np.asarray(terms.sum(axis=-1))
+
+    def information(self, stats: Totals, params: Values) -> Array:
+        return np.diag(stats.count * self.trials * params["p"] * (1 - params["p"]))
+
+    def standard_errors(self, stats: Totals, params: Values) -> Values:
+        return {"p": np.sqrt(params["p"] * (1 - params["p"]) / (stats.count * self.trials))}
+
+    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
+        if self.binary:
+            return (rng.random(like.values.shape) < params["p"]).view(np.int8)
+        return np.asarray(rng.binomial(self.trials.astype(int), params["p"], like.values.shape))
+
+    def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
+        enough = self.trials >= max(2, 2 * n_components - 1)
+        return list(np.where(enough, np.inf, self.trials + 1))
+
+    def outcomes(self) -> list[int]:
+        return [int(n) + 1 for n in self.trials]
+
+    def embed(self, block: Block, rng: np.random.Generator) -> Array:
+        if block.sparse or not self.binary:
+            return super().embed(block, rng)
+        return block.filled if block.seen is None else np.where(block.seen, block.filled, 0.5)

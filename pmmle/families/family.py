@@ -1,0 +1,189 @@
+"""What a family is: a value that users write, and the density that it becomes on their columns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pmmle.data import Block, Claim, Schema, Support
+from pmmle.families.parameter import Coords, Parameter, frozen
+from pmmle.families.statistics import Statistics
+from pmmle.likelihood import Array, Values
+
+type Scorer = Callable[[Block], Array]
+
+
+@dataclass(frozen=True, repr=False)
+class Family(ABC):
+    """A kind of distribution for the rows of a table. It is an immutable value."""
+
+    #: The fields that are parameters: known if given, and otherwise estimated.
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name in self.parameter_names:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, frozen(name, value))
+
+    def __repr__(self) -> str:
+        words = [
+            ("" if field.default is MISSING else f"{field.name}=") + repr(value)
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(words)})"
+
+    def support(self, names: Sequence[Hashable]) -> Support:
+        """Return the values that these columns may hold, or refuse the columns."""
+        return Support()
+
+    def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
+        """Choose from a table's columns, and give the support of those chosen, by new position."""
+        return names, (Claim(np.arange(len(names)), self.support(names)),)
+
+    @abstractmethod
+    def bind(self, schema: Schema) -> Density[Any]:
+        """Return the density of one component on these columns."""
+
+
+class Density[S: Statistics](ABC):
+    """A family on known columns and levels: `statistics`, `estimate` and `scorer`.
+
+    Parameters are a dict of arrays by name, known ones included. Parameters, statistics and row
+    weights share any number of leading axes, of which the last holds components or classes.
+    Callers silence NumPy's floating-point warnings.
+
+    Attributes
+    ----------
+    discrete : bool
+        Whether any column is discrete.
+    fills_gaps : bool
+        Whether missing cells make `statistics` depend on the parameters, so that EM is needed.
+    least_rows : int
+        The fewest rows in a block that repay the cost of merging its statistics.
+    """
+
+    parameters: tuple[Parameter, ...]
+    discrete = True
+    fills_gaps = False
+    least_rows = 1
+
+    @abstractmethod
+    def statistics(self, block: Block, weights: Array, params: Values | None = None) -> S:
+        """Summarise the rows under `weights` (... × rows), which replace the block's own.
+
+        Without `params`, a density that `fills_gaps` fills them roughly, which is only a start.
+        """
+
+    @abstractmethod
+    def estimate(
+        self, stats: S, shared: Collection[str] = (), current: Values | None = None
+    ) -> Values:
+        """Maximise the likelihood; NaN where no row has weight.
+
+        Those in `shared` are equal across components. Where that has no formula, improve `current`.
+        """
+
+    @abstractmethod
+    def scorer(self, params: Values) -> Scorer:
+        """Return a function from a block to its log densities (... × rows), less `log_constant`."""
+
+    def log_constant(self, block: Block) -> Array | float:
+        """Return the part of each row's log density that no parameter enters."""
+        return 0.0
+
+    @abstractmethod
+    def loglik(self, stats: S, params: Values) -> Array:
+        """Return what `scorer` sums to over the rows behind `stats`."""
+
+    @abstractmethod
+    def gradient(self, stats: S, params: Values) -> Values:
+        """Differentiate `loglik` by each parameter's free coordinates."""
+
+    @abstractmethod
+    def information(self, stats: S, params: Values) -> Array:
+        """Return minus the Hessian of `loglik` for one component, over all free coordinates."""
+
+    @abstractmethod
+    def scores(self, block: Block, params: Values) -> Array:
+        """Return each row's gradient for one component (rows × all free coordinates)."""
+
+    @abstractmethod
+    def standard_errors(self, stats: S, params: Values) -> Values:
+        """Return the standard errors of the closed form, given its estimates."""
+
+    @abstractmethod
+    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Any:
+        """Draw as many rows as `like` has from one component, in a block's encoding."""
+
+    def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
+        """Count the outcomes of each independent piece of a row, to judge identifiability.
+
+        A piece that is enough to identify the components counts as infinite. Only the parameters
+        in `varying` differ between the components.
+        """
+        return [np.inf]
+
+    def outcomes(self) -> list[int] | None:
+        """Count the values that each column can take, if they are finitely many."""
+        return None
+
+    def units(self, params: Values) -> Values:
+        """Return the change in each parameter's roots that is large for one row, if not 1."""
+        return {}
+
+    def embed(self, block: Block, rng: np.random.Generator) -> Array:
+        """Place the rows in a space (rows × features) where distance suggests a first clustering."""
+        if block.sparse:
+            return project(block.filled, rng)
+        seen = 1.0 if block.seen is None else block.seen
+        weights = block.weights[:, None] * seen
+        total = weights.sum(axis=0) + 1e-300
+        centred = (block.filled - (weights * block.filled).sum(axis=0) / total) * seen
+        spread = np.sqrt((weights * centred**2).sum(axis=0) / total)
+        return np.asarray(centred / np.where(spread > 0, spread, 1.0))
+
+    def carried(self, stats: S, source: Any) -> S:
+        """Return statistics of the density `source`, which had fewer levels, as this one's."""
+        return stats
+
+    def with_known(self, lead: tuple[int, ...], **estimates: Array) -> Values:
+        """Put known values in place of their estimates, and give all the leading axes `lead`."""
+        values = {}
+        for parameter in self.parameters:
+            value = estimates[parameter.name] if parameter.known is None else parameter.known
+            shape = (*lead, *parameter.domain.shape)
+            values[parameter.name] = (
+                value if value.shape == shape else np.broadcast_to(value, shape)
+            )
+        return values
+
+
+def column_coords(schema: Schema) -> Coords:
+    """Return the dims of a parameter that has one value for each column."""
+    return {} if schema.flat else {"column": schema.names}
+
+
+def project(features: Any, rng: np.random.Generator, size: int = 128) -> Array:
+    """Return sparse features densely; if they are many, by a projection that keeps distances."""
+    from scipy.sparse import csr_array
+
+    width = features.shape[1]
+    if width > size:
+        signs, targets = rng.choice([-1.0, 1.0], width), rng.integers(size, size=width)
+        features = features @ csr_array((signs, targets, np.arange(width + 1)), (width, size))
+    return np.asarray(features.toarray())
+
+
+def flat_stack(array: Array, trailing: int = 1) -> Array:
+    """Merge the leading axes into one, contiguously, as kernels need."""
+    shape = array.shape
+    split = len(shape) - trailing
+    count = 1
+    for length in shape[:split]:
+        count *= length
+    return np.ascontiguousarray(array).reshape(count, *shape[split:])

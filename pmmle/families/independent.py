@@ -1,0 +1,225 @@
+"""Columns of mixed kinds, each group with its own family."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmmle.data import Block, Claim, Schema
+from pmmle.errors import InputError, listing, unknown_name
+from pmmle.families.family import Density, Family, Scorer
+from pmmle.families.mixture import Mixture, require_family
+from pmmle.families.parameter import Labelled, Parameter
+from pmmle.families.statistics import Parts
+from pmmle.likelihood import Array, Values
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Independent(Family):
+    """Groups of columns that are independent of each other, each with its own family.
+
+    A parameter keeps its name if only one group has it. Otherwise it gains the group's first
+    column, as in ``mu_age``, and so do dims. Columns that are not listed are left out.
+
+    Parameters
+    ----------
+    parts : dict
+        From a column, or a tuple of columns, to a family. Arrays have the columns 0, 1, 2, ...
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> family = pmmle.Independent({"age": pmmle.Normal(), "pet": pmmle.Categorical()})
+    >>> fit = pmmle.fit(family, {"age": [30, 40, 50], "pet": ["cat", "dog", "cat"]})
+    >>> list(fit.params)
+    ['mu', 'sigma', 'p']
+    """
+
+    parts: Mapping[Any, Family]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parts, Mapping) or not self.parts:
+            raise InputError("Independent takes a dict such as {'age': Normal(), ('a', 'b'): ...}.")
+        for family in self.parts.values():
+            require_family(family, "Independent", (Mixture, Independent))
+        object.__setattr__(self, "parts", Labelled(self.parts))
+
+    # The order of the parts is the order of the parameters, so it counts.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Independent) and [*self.parts.items()] == [*other.parts.items()]
+
+    def __hash__(self) -> int:
+        return hash(self.parts)
+
+    def _groups(self, names: Sequence[Hashable]) -> Iterator[tuple[Array, bool, Family]]:
+        """Yield each part's positions among `names`, whether it is one column, and its family."""
+        position = {name: j for j, name in enumerate(names)}
+        for key, family in self.parts.items():
+            flat = key in position or not isinstance(key, tuple | range | frozenset)
+            columns = [key] if flat else sorted(key) if isinstance(key, frozenset) else key
+            for column in columns:
+                if column not in position:
+                    raise unknown_name("Independent", column, names)
+            if not columns:
+                raise InputError(f"Independent gives {family!r} no columns.")
+            yield np.array([position[column] for column in columns]), flat, family
+
+    def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
+        uses = Counter(int(j) for columns, _, _ in self._groups(names) for j in columns)
+        if twice := [repr(names[j]) for j, count in uses.items() if count > 1]:
+            raise InputError(f"Independent lists {listing(twice)} twice. Give it one family.")
+        chosen = [names[j] for j in sorted(uses)]
+        return chosen, tuple(
+            Claim(columns, family.support([chosen[j] for j in columns]))
+            for columns, _, family in self._groups(chosen)
+        )
+
+    def bind(self, schema: Schema) -> IndependentDensity:
+        groups = [
+            (columns, family.bind(schema.select(columns, flat)))
+            for columns, flat, family in self._groups(schema.names)
+        ]
+        names = Counter(each.name for _, density in groups for each in density.parameters)
+        dims = Counter(
+            dim
+            for _, density in groups
+            for dim in {dim for each in density.parameters for dim in each.coords}
+        )
+        parts = []
+        for columns, density in groups:
+            suffix = f"_{schema.names[columns[0]]}"
+            renamed = tuple(
+                replace(
+                    each,
+                    name=each.name + suffix * (names[each.name] > 1),
+                    coords={dim + suffix * (dims[dim] > 1): x for dim, x in each.coords.items()},
+                )
+                for each in density.parameters
+            )
+            parts.append(Part(columns, density, renamed))
+        return IndependentDensity(tuple(parts))
+
+
+class Part(NamedTuple):
+    """Some columns, their density, and its parameters under the names that they have outside."""
+
+    columns: Array
+    density: Density[Any]
+    parameters: tuple[Parameter, ...]
+
+    def inner(self, params: Any) -> Any:
+        """Pick this part's values, under the names that its density knows."""
+        return (
+            None if params is None else {each.kind: params[each.name] for each in self.parameters}
+        )
+
+    def outer(self, values: Values) -> Values:
+        """Invert `inner`."""
+        return {each.name: values[each.kind] for each in self.parameters if each.kind in values}
+
+
+class IndependentDensity(Density[Parts]):
+    """The product of the densities of its `parts`."""
+
+    def __init__(self, parts: tuple[Part, ...]) -> None:
+        self.parts = parts
+        self.parameters = tuple(each for part in parts for each in part.parameters)
+        self.discrete = any(part.density.discrete for part in parts)
+        self.fills_gaps = any(part.density.fills_gaps for part in parts)
+        self.least_rows = max(part.density.least_rows for part in parts)
+
+    def _with(self, stats: Parts) -> Iterator[tuple[Part, Any]]:
+        return zip(self.parts, stats.parts, strict=True)
+
+    def _on(self, block: Block) -> Iterator[tuple[Part, Block]]:
+        return ((part, block.select(part.columns)) for part in self.parts)
+
+    def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Parts:
+        each = (p.density.statistics(own, weights, p.inner(params)) for p, own in self._on(block))
+        return Parts(tuple(each))
+
+    def estimate(
+        self, stats: Parts, shared: Collection[str] = (), current: Values | None = None
+    ) -> Values:
+        values = {}
+        for part, own in self._with(stats):
+            tied = [each.kind for each in part.parameters if each.name in shared]
+            values |= part.outer(part.density.estimate(own, tied, part.inner(current)))
+        return values
+
+    def scorer(self, params: Values) -> Scorer:
+        each = [(part.columns, part.density.scorer(part.inner(params))) for part in self.parts]
+        return partial(_sum_of_parts, each)
+
+    def log_constant(self, block: Block) -> Array | float:
+        return sum((part.density.log_constant(own) for part, own in self._on(block)), 0.0)
+
+    def loglik(self, stats: Parts, params: Values) -> Array:
+        return np.asarray(
+            sum(p.density.loglik(own, p.inner(params)) for p, own in self._with(stats))
+        )
+
+    def gradient(self, stats: Parts, params: Values) -> Values:
+        values = {}
+        for part, own in self._with(stats):
+            values |= part.outer(part.density.gradient(own, part.inner(params)))
+        return values
+
+    def information(self, stats: Parts, params: Values) -> Array:
+        from scipy.linalg import block_diag
+
+        each = (p.density.information(own, p.inner(params)) for p, own in self._with(stats))
+        return np.asarray(block_diag(*each))
+
+    def scores(self, block: Block, params: Values) -> Array:
+        return np.hstack([p.density.scores(own, p.inner(params)) for p, own in self._on(block)])
+
+    def standard_errors(self, stats: Parts, params: Values) -> Values:
+        values = {}
+        for part, own in self._with(stats):
+            values |= part.outer(part.density.standard_errors(own, part.inner(params)))
+        return values
+
+    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
+        drawn = np.empty(like.values.shape)
+        for part, own in self._on(like):
+            drawn[:, part.columns] = Block(part.density.draw(part.inner(params), own, rng)).floats
+        return drawn
+
+    def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
+        return [
+            count
+            for part, own in self._on(like)
+            if any(each.name in varying for each in part.parameters)
+            for count in part.density.states(own, n_components, varying)
+        ]
+
+    def outcomes(self) -> list[int] | None:
+        each = [part.density.outcomes() for part in self.parts]
+        return [count for own in each if own for count in own] if all(each) else None
+
+    def units(self, params: Values) -> Values:
+        values = {}
+        for part in self.parts:
+            values |= part.outer(part.density.units(part.inner(params)))
+        return values
+
+    def embed(self, block: Block, rng: np.random.Generator) -> Array:
+        return np.hstack([part.density.embed(own, rng) for part, own in self._on(block)])
+
+    def carried(self, stats: Parts, source: IndependentDensity) -> Parts:
+        pairs = zip(self._with(stats), source.parts, strict=True)
+        return Parts(tuple(p.density.carried(own, old.density) for (p, own), old in pairs))
+
+
+def _sum_of_parts(scorers: list[tuple[Array, Scorer]], block: Block) -> Array:
+    (columns, first), *rest = scorers
+    total = first(block.select(columns))
+    for columns, scorer in rest:
+        total += scorer(block.select(columns))
+    return total

@@ -1,0 +1,166 @@
+"""What theory says of a family's fit, without a Hessian: verdicts, dimension, measures of fit."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmmle.data import Block, Data, Rows
+from pmmle.errors import listing
+from pmmle.families.bound import BoundFamily, share_out
+from pmmle.families.domains import Covariance
+from pmmle.families.em import Chart
+from pmmle.families.family import Scorer
+from pmmle.families.linalg import dependent_columns
+from pmmle.families.passes import quietly
+from pmmle.likelihood import (
+    BOUNDARY,
+    FIXED,
+    OK,
+    STATUS_DTYPE,
+    UNBOUNDED,
+    Array,
+    Values,
+    Verdict,
+)
+
+# Statuses are held as positions in this list, as text takes 48 bytes for each element.
+_STATUSES = np.array([FIXED, OK, BOUNDARY, UNBOUNDED], dtype=STATUS_DTYPE)
+_FIXED, _OK, _BOUNDARY, _UNBOUNDED = np.arange(4, dtype=np.int8)
+
+
+@quietly
+def closed_verdict(bound: BoundFamily, params: Values, stats: Any) -> Verdict:
+    """Return the verdict on a closed form, from the formulas for its standard errors."""
+    codes = {"w": np.full(1, _FIXED)}
+    for each in bound.density.parameters:
+        edge = _BOUNDARY if each.domain.attainable else _UNBOUNDED
+        marks = np.where(each.domain.on_edge(params[each.name]), edge, _OK)
+        codes[each.name] = marks if each.known is None else np.full_like(marks, _FIXED)
+    errors = {"w": np.full(1, np.nan)} | bound.density.standard_errors(stats, params)
+    for each in bound.free:
+        # A mean has no standard error where its spread is 0.
+        codes[each.name][(codes[each.name] == _OK) & ~(errors[each.name] > 0)] = _UNBOUNDED
+    return _verdict(bound, codes, errors)
+
+
+def collapsed_verdict(bound: BoundFamily, params: Values) -> Verdict:
+    """Return the verdict where EM ran to an infinite likelihood: no estimate stands."""
+    codes = {name: np.full(value.shape, _FIXED) for name, value in params.items()}
+    for name in ["w"] * (bound.n_components > 1) + [each.name for each in bound.free]:
+        codes[name][:] = _UNBOUNDED
+    return _verdict(bound, codes, {name: np.zeros(value.shape) for name, value in params.items()})
+
+
+def _verdict(bound: BoundFamily, codes: Values, errors: Values) -> Verdict:
+    public, errors = bound.publish(codes, _FIXED), bound.publish(errors)
+    status = {name: np.asarray(_STATUSES[marks], STATUS_DTYPE) for name, marks in public.items()}
+    se = {name: np.where(marks == _OK, errors[name], np.nan) for name, marks in public.items()}
+    return Verdict(status, se, not any((marks == _UNBOUNDED).any() for marks in public.values()))
+
+
+def constants(bound: BoundFamily) -> Values:
+    """Mask the elements that are known, or are 0 by the family's form."""
+    count = bound.n_components
+    masks = {"w": np.full(count, count == 1)}
+    for each in bound.density.parameters:
+        masks[each.name] = np.full((count, *each.domain.shape), each.known is not None)
+    return bound.publish(masks, True)
+
+
+def collapse_causes(bound: BoundFamily, params: Values, n_obs: float) -> list[str]:
+    """Say which components and columns make the likelihood infinite."""
+    causes = []
+    for each in bound.free:
+        flat = each.domain.on_edge(params[each.name]).reshape(bound.n_components, -1)
+        for k in np.flatnonzero(flat.any(axis=1) & (not each.domain.attainable))[:3]:
+            names = next(iter(each.coords.values()), ())
+            if isinstance(each.domain, Covariance):
+                bad, what = (
+                    dependent_columns(params[each.name][k]),
+                    "constant or linearly dependent",
+                )
+            else:
+                bad, what = np.broadcast_to(flat[k], max(len(names), 1)), "constant"
+            columns = listing(repr(name) for name, hit in zip(names, bad, strict=False) if hit)
+            rows = f"{params['w'][k] * n_obs:.3g} rows"
+            where = f"component {k}, of about {rows}" if bound.n_components > 1 else f"the {rows}"
+            causes.append(
+                f"In {where}, {f'the columns {columns}' if columns else 'the values'} are {what}."
+            )
+    if causes and bound.n_components > 1:
+        causes.append(
+            "No start found a proper maximum. Use fewer components, or share the spread between "
+            "them, as in shared=['sigma'] or shared=['cov']."
+        )
+    return causes
+
+
+def is_identified(bound: BoundFamily, sample: Rows) -> bool:
+    """Say whether theory shows that all parameters count, at a generic point.
+
+    For discrete pieces that is Kruskal's condition: Allman, Matias and Rhodes (2009), Annals of
+    Statistics 37, 3099-3132. False means only that it does not show it.
+    """
+    block, count = sample.block(), bound.n_components
+    if block.seen is not None and not block.seen.all(axis=1).any():
+        return not (bound.density.discrete or bound.density.fills_gaps)
+    if count == 1:
+        return True
+    varying = {each.name for each in bound.free} - bound.shared
+    states = bound.density.states(block, count, varying)
+    if np.inf in states:
+        return True
+    groups = [1.0, 1.0, 1.0]
+    for size in sorted(states, reverse=True)[:200]:
+        groups[int(np.argmin(groups))] *= size
+    return sum(min(count, size) for size in groups) >= 2 * count + 2
+
+
+def is_single_draw(bound: BoundFamily, sample: Rows) -> bool:
+    """Say whether each row is one roll of a die, so that any mixture is just another die."""
+    every = {each.name for each in bound.density.parameters}
+    states = bound.density.states(sample.block(), bound.n_components, every)
+    return len(states) == 1 and states[0] < np.inf
+
+
+@quietly
+def has_idle_components(bound: BoundFamily, params: Values) -> bool:
+    """Say whether a component has no weight, or coincides with another."""
+    chart = Chart(bound)
+    roots, units = chart.roots(params)[:, 1:], chart.units(params)[:, 1:]
+    gaps = (np.abs((roots[:k] - roots[k]) / units[k]).max(axis=1) for k in range(1, len(roots)))
+    return bool(params["w"].min() < 1e-6 or any(gap.min() < 0.02 for gap in gaps))
+
+
+@quietly
+def entropy(bound: BoundFamily, params: Values, data: Data) -> float:
+    """Return the entropy of the hidden labels, summed over rows."""
+    job = partial(_block_entropy, bound.density.scorer(params), params["w"])
+    return data.reduce(job, bound.n_components, bound.density.least_rows)
+
+
+@quietly
+def _block_entropy(scorer: Scorer, w: Array, block: Block) -> float:
+    shares = scorer(block)
+    share_out(shares, w, np.ones(len(block)))
+    return float(-(shares * np.log(np.maximum(shares, 1e-300))).sum(axis=0) @ block.weights)
+
+
+def table_fit(
+    bound: BoundFamily, params: Values, patterns: Rows, n_params: int
+) -> dict[str, float]:
+    """Compare the counts of the distinct rows with those expected. Unseen patterns cost nothing."""
+    assert patterns.weights is not None
+    seen, n_obs = patterns.weights, patterns.n_obs
+    log_ratio = np.log(seen / n_obs) - bound.row_densities(params, patterns)
+    cells = math.prod(bound.density.outcomes() or ())
+    with np.errstate(over="ignore"):
+        return {
+            "g2": max(2 * float(seen @ log_ratio), 0.0),
+            "chi2": max(float(seen @ np.exp(log_ratio)) - n_obs, 0.0),
+            "df_resid": cells - 1 - n_params if cells < 1e300 else np.inf,
+        }

@@ -1,0 +1,284 @@
+"""The multivariate normal distribution, with exact handling of missing cells."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from pmmle.data import Block, Schema, Support
+from pmmle.errors import unknown_name
+from pmmle.families import kernels
+from pmmle.families.domains import Covariance, Domain, Positive
+from pmmle.families.family import Density, Family, Scorer, flat_stack
+from pmmle.families.linalg import WIDE, diagonal, factorise, whiten
+from pmmle.families.normal import HALF_LOG_2PI, ROUNDING, Gaussian, NormalDensity
+from pmmle.families.parameter import Parameter, refuse_if_huge
+from pmmle.families.statistics import CrossMoments
+from pmmle.likelihood import Array, Values
+
+COVARIANCES = ("full", "diag", "spherical")
+
+# A triangular matrix is multiplied in panels of this many rows, which skips most of its zeros.
+PANEL = 128
+
+
+@dataclass(frozen=True, repr=False)
+class MvNormal(Family):
+    """The multivariate normal distribution.
+
+    The estimates are the average and the mean outer product of the deviations (divisor n). With
+    missing cells, EM maximises the likelihood of the cells observed.
+
+    Parameters
+    ----------
+    mu : vector, optional
+    cov : matrix, optional
+        A value given is known, and is not estimated.
+    covariance : {"full", "diag", "spherical"}
+        Any matrix; a diagonal one; or a multiple of the identity. ``cov`` is always a matrix.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> rows = [[1, 1], [2, 3], [3, 2], [4, 4], [10, None]]
+    >>> pmmle.fit(pmmle.MvNormal(), rows).params["mu"].values.round(6).tolist()
+    [4.0, 3.7]
+    """
+
+    mu: Any = None
+    cov: Any = None
+    covariance: Literal["full", "diag", "spherical"] = "full"
+    parameter_names = ("mu", "cov")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.covariance not in COVARIANCES:
+            error = unknown_name("covariance", self.covariance, COVARIANCES)
+            raise type(error)(f"{error} To tie it across components, use shared=['cov'].")
+
+    def support(self, names: Sequence[Hashable]) -> Support:
+        remedy = "Use fewer columns, or Normal(), which treats them as independent."
+        refuse_if_huge(len(names) ** 2, f"A covariance of {len(names):,} columns", remedy)
+        return Support()
+
+    def bind(self, schema: Schema) -> Density[Any]:
+        width = len(schema.names)
+        mu = Parameter.of("mu", Domain(width), {"column": schema.names}, self.mu)
+        coords = {"column": schema.names, "column_bis": schema.names}
+        known = self.cov * np.eye(width) if isinstance(self.cov, float) else self.cov
+        if self.covariance == "full":
+            return MvNormalDensity(mu, Parameter.of("cov", Covariance(width), coords, known))
+        variances = Positive(width if self.covariance == "diag" else 1)
+        places = np.arange(width) * (width + 1)
+        return NormalDensity(mu, Parameter.of("cov", variances, coords, known, places))
+
+
+class MvNormalDensity(Gaussian[CrossMoments]):
+    """Normal rows with a full covariance. In derivatives, W is the inverse Cholesky factor."""
+
+    fills_gaps = True
+
+    def __init__(self, mu: Parameter, spread: Parameter) -> None:
+        super().__init__(mu, spread)
+        self.width = mu.domain.size
+        self.least_rows = min(8 * self.width, 8192)
+        assert isinstance(spread.domain, Covariance)
+        self.triangle = spread.domain
+
+    def statistics(
+        self, block: Block, weights: Array, params: Values | None = None
+    ) -> CrossMoments:
+        stacked = flat_stack(weights)
+        count = stacked.sum(axis=1, keepdims=True)
+        if block.seen is None:
+            mean, scatter = _moments(block, stacked, count)
+        else:
+            mu, precision = self._guide(block, stacked, params)
+            mean, scatter = np.empty_like(mu), np.empty_like(precision)
+            for c in range(len(stacked)):
+                filled, _, spread = _fill(block, mu[c], precision[c], stacked[c])
+                shift, scatter[c : c + 1] = _moments(filled, stacked[c : c + 1], count[c : c + 1])
+                mean[c] = mu[c] + shift[0]
+                scatter[c] += (spread + spread.T) / 2
+        lead = weights.shape[:-1]
+        return CrossMoments(*(a.reshape(*lead, *a.shape[1:]) for a in (count, mean, scatter)))
+
+    def _guide(self, block: Block, weights: Array, params: Values | None) -> tuple[Array, Array]:
+        """Return the means and precisions by which to fill gaps: by default, the columns' own."""
+        if params is not None:
+            whitener = flat_stack(whiten(params["cov"])[0], 2)
+            return flat_stack(params["mu"]), whitener.mT @ whitener
+        moments = np.empty((3, len(weights), self.width))
+        kernels.normal_moments(block.columns, weights + 1e-9 * block.weights, moments)
+        count, mean, scatter = moments
+        return mean, np.where(scatter > 0, count / scatter, 1.0)[..., None] * np.eye(self.width)
+
+    def _spread_about(self, stats: CrossMoments, mu: Array, shared: bool) -> Array:
+        scatter, count = stats.about(mu), stats.count[..., None]
+        varies = diagonal(scatter) > stats.count * (ROUNDING * mu) ** 2
+        if not varies.all():
+            scatter = scatter * (varies[..., None] & varies[..., None, :])
+        if shared:
+            scatter, count = scatter.sum(-3, keepdims=True), count.sum(-3, keepdims=True)
+        return np.asarray(scatter / count)
+
+    def _common_mean(self, stats: CrossMoments, spread: Array) -> Array:
+        whitener = whiten(spread)[0]
+        pull = stats.count[..., None] * (whitener.mT @ whitener)
+        origin = stats.mean[..., :1, :]
+        moment = (pull @ (stats.mean - origin)[..., None]).sum(axis=-3, keepdims=True)
+        return np.asarray(origin + np.linalg.solve(pull.sum(-3, keepdims=True), moment)[..., 0])
+
+    def scorer(self, params: Values) -> Scorer:
+        mu, cov = params["mu"], params["cov"]
+        if cov.ndim > 2 and not cov.strides[-3]:  # A shared covariance is factorised once.
+            cov = cov[..., :1, :, :]
+        whitener, half_logdet = whiten(cov)
+        offset = -self.width * HALF_LOG_2PI - half_logdet
+        if offset.shape != mu.shape[:-1]:
+            whitener = np.broadcast_to(whitener, params["cov"].shape)
+            offset = np.broadcast_to(offset, mu.shape[:-1])
+            if self.width >= WIDE:
+                return partial(_tied_log_densities, mu, whitener, offset)
+        return partial(_log_densities, mu, flat_stack(whitener, 2), offset)
+
+    def loglik(self, stats: CrossMoments, params: Values) -> Array:
+        whitener, half_logdet = whiten(params["cov"])
+        misfit = (whitener @ stats.about(params["mu"]) * whitener).sum(axis=(-2, -1))
+        value = -stats.count[..., 0] * (self.width * HALF_LOG_2PI + half_logdet) - misfit / 2
+        return np.where(np.isnan(half_logdet), np.inf, value)
+
+    def _whitened(self, stats: CrossMoments, params: Values) -> tuple[Array, Array, Array, Array]:
+        """Return W, the whitened sum and scatter, and each root's slope in its coordinate."""
+        whitener = whiten(params["cov"])[0]
+        total = whitener @ (stats.count * (stats.mean - params["mu"]))[..., None]
+        scatter = whitener @ stats.about(params["mu"]) @ whitener.mT
+        slope = np.where(self.triangle.floor, 1 / whitener[..., *self.triangle.cells], 1.0)
+        return whitener, total, scatter, slope
+
+    def gradient(self, stats: CrossMoments, params: Values) -> Values:
+        whitener, total, scatter, slope = self._whitened(stats, params)
+        by_root = (whitener.mT @ scatter)[..., *self.triangle.cells]
+        return {
+            "mu": (whitener.mT @ total)[..., 0],
+            "cov": by_root * slope - stats.count * self.triangle.floor,
+        }
+
+    def information(self, stats: CrossMoments, params: Values) -> Array:
+        whitener, total, scatter, slope = self._whitened(stats, params)
+        precision, by_root = whitener.T @ whitener, whitener.T @ scatter
+        i, j = self.triangle.cells
+        twist = whitener[np.ix_(j, i)] * by_root[np.ix_(i, j)]
+        roots = precision[np.ix_(i, i)] * scatter[np.ix_(j, j)] + twist + twist.T
+        roots = roots * np.outer(slope, slope) - np.diag(by_root[i, j] * slope * (i == j))
+        cross = (precision[:, i] * total[j, 0] + (whitener.T @ total)[i, 0] * whitener[j].T) * slope
+        return np.block([[stats.count * precision, cross], [cross.T, roots]])
+
+    def scores(self, block: Block, params: Values) -> Array:
+        lower, whitener = factorise(params["cov"]), whiten(params["cov"])[0]
+        i, j = self.triangle.cells
+        slope = np.where(i == j, lower[i, j], 1.0)
+        if block.seen is None:
+            z = (block.floats - params["mu"]) @ whitener.T
+            pull = z @ whitener
+            return np.hstack([pull, pull[:, i] * z[:, j] * slope - (i == j)])
+        # Each row has the precision of its observed cells, with zeros for the others.
+        spread = np.sqrt(diagonal(params["cov"]))
+        units = np.outer(spread, spread)
+        both = block.seen[:, :, None] * block.seen[:, None, :]
+        precision = np.linalg.inv(np.where(both, params["cov"] / units, np.eye(self.width)))
+        precision *= both / units
+        pull = (precision @ ((block.filled - params["mu"]) * block.seen)[..., None])[..., 0]
+        by_root = pull[:, i] * (pull @ lower)[:, j] - (precision @ lower)[:, i, j]
+        return np.hstack([pull, by_root * slope])
+
+    def standard_errors(self, stats: CrossMoments, params: Values) -> Values:
+        spread = np.sqrt(diagonal(params["cov"]))
+        products = np.hypot(spread[..., None] * spread[..., None, :], params["cov"])
+        root = np.sqrt(stats.count)
+        return {"mu": spread / root, "cov": products / root[..., None]}
+
+    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal(like.values.shape)
+        return np.asarray(params["mu"] + noise @ factorise(params["cov"]).T)
+
+    def units(self, params: Values) -> Values:
+        spread = np.sqrt(diagonal(params["cov"]))
+        return {"mu": spread, "cov": spread[..., self.triangle.cells[0]]}
+
+
+def _moments(block: Block, weights: Array, count: Array) -> tuple[Array, Array]:
+    """Return each component's mean and scatter of complete rows, in two passes."""
+    width = block.values.shape[1]
+    divisor = np.where(count > 0, count, 1.0)
+    mean = weights @ (block.columns.T if width < WIDE else block.floats) / divisor
+    drift, scatter = np.zeros_like(mean), np.zeros((len(mean), width, width))
+    if width < WIDE:
+        work = np.empty((width + 1, kernels.TILE))
+        kernels.mvnormal_scatter(block.columns, weights, mean, drift, scatter, work)
+    else:
+        for c, weight in enumerate(weights):
+            rows = slice(None) if weight.all() else np.flatnonzero(weight)
+            root = np.sqrt(weight[rows])
+            scaled = block.floats[rows] - mean[c]
+            if (root != 1).any():
+                scaled *= root[:, None]
+            drift[c] = root @ scaled
+            np.matmul(scaled.T, scaled, out=scatter[c])
+    # The second pass also measures the first one's rounding error.
+    error = drift / np.sqrt(divisor)
+    scatter -= error[:, :, None] * error[:, None, :]
+    return mean + drift / divisor, scatter
+
+
+def _fill(block: Block, mu: Array, precision: Array, weights: Array) -> tuple[Block, Array, Array]:
+    """Return the deviations from `mu` with their gaps filled; see `kernels.fill_gaps`."""
+    gaps = np.subtract(block.floats, mu, order="C")
+    logs, spread = np.empty(len(gaps)), np.zeros_like(precision)
+    work, at = np.empty((2, *precision.shape)), np.empty(len(mu), dtype=np.int64)
+    kernels.fill_gaps(gaps, precision, weights, logs, spread, work, at)
+    return Block(gaps, block.weights, missing=False), logs, spread
+
+
+def _log_densities(means: Array, whitener: Array, offset: Array, block: Block) -> Array:
+    mu, offsets = flat_stack(means), flat_stack(offset, 0)
+    out = np.empty((len(mu), len(block)))
+    if block.seen is not None:
+        for c, each in enumerate(whitener):
+            filled, logs, _ = _fill(block, mu[c], each.T @ each, block.weights)
+            out[c] = logs + _log_densities(0 * mu[c], each[None], offsets[c : c + 1], filled)
+    elif mu.shape[1] < WIDE:
+        work = np.empty((mu.shape[1] + 1, kernels.TILE))
+        kernels.mvnormal_densities(block.columns, mu, whitener, offsets, out, work)
+    else:
+        for c, each in enumerate(whitener):
+            z = _times_lower(block.floats - mu[c], each)
+            out[c] = offsets[c] - 0.5 * np.vecdot(z, z)
+    return out.reshape(*offset.shape, len(block))
+
+
+def _tied_log_densities(mu: Array, whitener: Array, offset: Array, block: Block) -> Array:
+    """Whiten the rows once for all the components that share a wide covariance."""
+    if block.seen is not None:
+        return _log_densities(mu, flat_stack(whitener, 2), offset, block)
+    out = np.empty((*offset.shape, len(block)))
+    for index in np.ndindex(offset.shape[:-1]):
+        origin, each = mu[index][0], whitener[index][0]
+        columns = np.ascontiguousarray(_times_lower(block.floats - origin, each).T)
+        centres = (mu[index] - origin) @ each.T
+        scale, zeros = np.full_like(centres, np.sqrt(0.5)), np.zeros_like(centres)
+        kernels.normal_densities(columns, centres, scale, zeros, out[index])
+    return np.asarray(out + offset[..., None])
+
+
+def _times_lower(rows: Array, lower: Array) -> Array:
+    """Return ``rows @ lower.T``."""
+    out = np.empty(rows.shape)
+    for start in range(0, len(lower), PANEL):
+        stop = start + PANEL
+        np.matmul(rows[:, :stop], lower[start:stop, :stop].T, out=out[:, start:stop])
+    return out

@@ -1,0 +1,182 @@
+"""Normal columns that are independent of each other."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmmle.data import Block, Schema
+from pmmle.families import kernels
+from pmmle.families.domains import Domain, Positive
+from pmmle.families.family import Density, Family, Scorer, column_coords, flat_stack
+from pmmle.families.parameter import Parameter
+from pmmle.families.statistics import Moments
+from pmmle.likelihood import Array, Values
+
+HALF_LOG_2PI = 0.5 * float(np.log(2 * np.pi))
+
+# A spread below this share of the mean is rounding error in the mean.
+ROUNDING = float(np.finfo(float).eps) / 4
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(Family):
+    """The normal distribution. Several columns are independent, each with its own parameters.
+
+    The estimates are the average, and the root of the mean squared deviation (divisor n).
+
+    Parameters
+    ----------
+    mu, sigma : float or one per column, optional
+        A value given is known, and is not estimated.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> float(pmmle.fit(pmmle.Normal(sigma=1), [9, 10, 11]).params["mu"])
+    10.0
+    """
+
+    mu: Any = None
+    sigma: Any = None
+    parameter_names = ("mu", "sigma")
+
+    def bind(self, schema: Schema) -> NormalDensity:
+        width, coords = len(schema.names), column_coords(schema)
+        return NormalDensity(
+            Parameter.of("mu", Domain(width), coords, self.mu),
+            Parameter.of("sigma", Positive(width), coords, self.sigma),
+        )
+
+
+class Gaussian[S: Moments](Density[S]):
+    """What normal densities share: a mean and a spread, each known, shared or free."""
+
+    discrete = False
+
+    def __init__(self, mu: Parameter, spread: Parameter) -> None:
+        self.parameters = self.mu, self.spread = mu, spread
+
+    @abstractmethod
+    def _spread_about(self, stats: S, mu: Array, shared: bool) -> Array:
+        """Return the best spread for the mean `mu`."""
+
+    @abstractmethod
+    def _common_mean(self, stats: S, spread: Array) -> Array:
+        """Return the best mean for all components, given their spreads."""
+
+    def estimate(
+        self, stats: S, shared: Collection[str] = (), current: Values | None = None
+    ) -> Values:
+        name, lead = self.spread.name, stats.mean.shape[:-1]
+        mu = stats.mean if stats.count.all() else np.where(stats.count > 0, stats.mean, np.nan)
+        if self.mu.known is not None:
+            mu = self.mu.known
+        elif "mu" in shared:
+            mu = (stats.count * stats.mean).sum(-2, keepdims=True) / stats.count.sum(-2)[
+                ..., None, :
+            ]
+            if name not in shared and self.spread.known is None:
+                # The mean and the spreads depend on each other: alternate between them.
+                spread = self._spread_about(stats, mu, False) if current is None else current[name]
+                for _ in range(200 if current is None else 1):
+                    mu = self._common_mean(stats, spread)
+                    spread = self._spread_about(stats, mu, False)
+        spread = self._spread_about(
+            stats, mu if mu is stats.mean else np.nan_to_num(mu), name in shared
+        )
+        return self.with_known(lead, **{"mu": mu, name: spread})
+
+
+class NormalDensity(Gaussian[Moments]):
+    """Independent normal columns.
+
+    The spread is ``sigma``, or ``cov``: the variances on a diagonal, or one for all columns.
+    """
+
+    def __init__(self, mu: Parameter, spread: Parameter) -> None:
+        super().__init__(mu, spread)
+        self.power = 2 if spread.kind == "cov" else 1
+        self.spherical = spread.domain.size < mu.domain.size
+
+    def sigma(self, params: Values) -> Array:
+        """Return the standard deviation of each column."""
+        spread = params[self.spread.name]
+        sigma = np.sqrt(spread) if self.power == 2 else spread
+        return np.broadcast_to(sigma, params["mu"].shape) if self.spherical else sigma
+
+    def _gather(self, by_column: Array) -> Array:
+        """Sum over the columns that share one spread."""
+        return by_column.sum(axis=-1, keepdims=True) if self.spherical else by_column
+
+    def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Moments:
+        stacked, width = flat_stack(weights), self.mu.domain.size
+        out = np.empty((3, len(stacked), width))
+        kernels.normal_moments(block.columns, stacked, out)
+        return Moments(*out.reshape(3, *weights.shape[:-1], width))
+
+    def _spread_about(self, stats: Moments, mu: Array, shared: bool) -> Array:
+        scatter = stats.about(mu)
+        scatter = self._gather(np.where(scatter > stats.count * (ROUNDING * mu) ** 2, scatter, 0.0))
+        count = self._gather(stats.count)
+        if shared:
+            scatter, count = scatter.sum(-2, keepdims=True), count.sum(-2, keepdims=True)
+        return np.asarray(scatter / count if self.power == 2 else np.sqrt(scatter / count))
+
+    def _common_mean(self, stats: Moments, spread: Array) -> Array:
+        pull = np.nan_to_num(stats.count / np.maximum(spread ** (2 / self.power), 1e-280))
+        pull /= pull.sum(axis=-2, keepdims=True)
+        return np.asarray((pull * stats.mean).sum(axis=-2, keepdims=True))
+
+    def scorer(self, params: Values) -> Scorer:
+        mu, sigma = params["mu"], flat_stack(self.sigma(params))
+        terms = flat_stack(mu), np.sqrt(0.5) / sigma, -HALF_LOG_2PI - np.log(sigma)
+        return partial(_log_densities, mu.shape[:-1], *terms)
+
+    def loglik(self, stats: Moments, params: Values) -> Array:
+        sigma = self.sigma(params)
+        misfit = np.where(sigma > 0, stats.about(params["mu"]) / sigma**2, 0.0)
+        return np.asarray(-(stats.count * (HALF_LOG_2PI + np.log(sigma)) + misfit / 2).sum(-1))
+
+    def gradient(self, stats: Moments, params: Values) -> Values:
+        variance = self.sigma(params) ** 2
+        excess = stats.about(params["mu"]) / variance - stats.count
+        return {
+            "mu": stats.count * (stats.mean - params["mu"]) / variance,
+            self.spread.name: self._gather(excess) / self.power,
+        }
+
+    def information(self, stats: Moments, params: Values) -> Array:
+        variance = self.sigma(params) ** 2
+        cross = self._gather(np.diag(self.gradient(stats, params)["mu"])) * 2 / self.power
+        spread = self._gather(stats.about(params["mu"]) / variance) * 2 / self.power**2
+        return np.block([[np.diag(stats.count / variance), cross], [cross.T, np.diag(spread)]])
+
+    def scores(self, block: Block, params: Values) -> Array:
+        sigma = self.sigma(params)
+        z = (block.floats - params["mu"]) / sigma
+        excess = self._gather(np.where(np.isnan(z), 0.0, z * z - 1)) / self.power
+        return np.hstack([np.where(np.isnan(z), 0.0, z / sigma), excess])
+
+    def standard_errors(self, stats: Moments, params: Values) -> Values:
+        spread = params[self.spread.name] * self.power / np.sqrt(2 * self._gather(stats.count))
+        return {"mu": self.sigma(params) / np.sqrt(stats.count), self.spread.name: spread}
+
+    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
+        return np.asarray(rng.normal(params["mu"], self.sigma(params), like.values.shape))
+
+    def units(self, params: Values) -> Values:
+        return {"mu": self.sigma(params), self.spread.name: np.sqrt(params[self.spread.name])}
+
+
+def _log_densities(
+    lead: tuple[int, ...], mu: Array, scale: Array, offset: Array, block: Block
+) -> Array:
+    out = np.empty((len(mu), len(block)))
+    kernels.normal_densities(block.columns, mu, scale, offset, out)
+    return out.reshape(*lead, len(block))

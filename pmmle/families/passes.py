@@ -1,0 +1,102 @@
+"""Passes over the data with one density: all that a closed form or a classifier needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from pmmle.data import Block, Data, Rows
+from pmmle.families.family import Density, Scorer
+from pmmle.families.statistics import stack
+from pmmle.likelihood import Array, Values
+
+
+def quietly[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Silence NumPy inside `function`: log 0 and 0/0 are results here, and callers judge them."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    return call
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that a closed form needs of some rows. ``a + b`` merges; ``summary[k]`` is one group.
+
+    `constant` is the sum of the density's `log_constant`.
+    """
+
+    statistics: Any
+    n_obs: Array
+    constant: Array
+
+    def __add__(self, other: Summary) -> Summary:
+        return Summary(
+            self.statistics + other.statistics,
+            self.n_obs + other.n_obs,
+            self.constant + other.constant,
+        )
+
+    def __getitem__(self, index: Any) -> Summary:
+        return Summary(self.statistics[index], self.n_obs[index], self.constant[index])
+
+
+def summarise(density: Density[Any], data: Data) -> Summary:
+    """Summarise all rows, with no leading axis."""
+    return data.reduce(partial(_summarise_block, density), least=density.least_rows)
+
+
+def summarise_groups(density: Density[Any], data: Data, n_groups: int) -> Summary:
+    """Summarise the rows of each group, along one leading axis, reading each row once."""
+    return data.each(partial(_summarise_groups, density, n_groups))
+
+
+def total_constant(density: Density[Any], data: Data) -> float:
+    """Sum the density's `log_constant` over the rows."""
+    if not density.discrete:
+        return 0.0
+    return data.reduce(partial(_block_constant, density))
+
+
+@quietly
+def log_densities(density: Density[Any], params: Values, data: Data) -> Any:
+    """Return the log density of each row (rows × leading axes); a Dask array for Dask data."""
+    first = density.parameters[0]
+    width = params[first.name].size // int(np.prod(first.domain.shape))
+    job = partial(_block_densities, density, density.scorer(params))
+    return data.map(job, width, density.least_rows // 8)
+
+
+@quietly
+def _summarise_block(density: Density[Any], block: Block) -> Summary:
+    totals = np.array([block.weights.sum(), _block_constant(density, block)])
+    return Summary(density.statistics(block, block.weights), totals[0], totals[1])
+
+
+def _summarise_groups(density: Density[Any], n_groups: int, rows: Rows) -> Summary:
+    assert rows.groups is not None
+    order = np.argsort(rows.groups.astype(np.min_scalar_type(n_groups)), kind="stable")
+    members = np.split(order, np.cumsum(np.bincount(rows.groups, minlength=n_groups))[:-1])
+    each = list(rows.in_parallel(partial(summarise, density), members))
+    return Summary(
+        stack([summary.statistics for summary in each]),
+        np.array([summary.n_obs for summary in each]),
+        np.array([summary.constant for summary in each]),
+    )
+
+
+def _block_constant(density: Density[Any], block: Block) -> float:
+    constant = density.log_constant(block)
+    return 0.0 if isinstance(constant, float) else float(constant @ block.weights)
+
+
+@quietly
+def _block_densities(density: Density[Any], scorer: Scorer, block: Block) -> Array:
+    return np.moveaxis(scorer(block) + density.log_constant(block), -1, 0)
