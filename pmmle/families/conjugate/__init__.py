@@ -1,0 +1,1 @@
+"""What is added to a family's statistics: a conjugate prior, or smoothing."""

@@ -1,0 +1,247 @@
+"""A family's parameters as random variables with their priors.
+
+Where the array that users see has cells that cannot vary (a shared parameter's copies, the zeros
+of a diagonal covariance, levels that a column lacks), it is a ``Deterministic`` of smaller ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.shape_utils import change_dist_size
+
+from pmmle.errors import InputError
+from pmmle.families.bound import BoundFamily
+from pmmle.families.conjugate.counts import Beta, Dirichlet, Gamma
+from pmmle.families.conjugate.gaussian import GaussianLaw, NormalInverseWishart
+from pmmle.families.conjugate.law import Law
+from pmmle.families.conjugate.prior import Prior
+from pmmle.families.domains import Simplexes
+from pmmle.families.parameter import Coords, Parameter
+from pmmle.graph.snapshot import Tensor
+from pmmle.likelihood import Array, Values
+
+type Tensors = dict[str, Tensor]
+
+
+class Piece(NamedTuple):
+    """One random variable. `cells` are its places in a component's flattened internal value."""
+
+    name: str
+    coords: Coords
+    cells: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(labels) for labels in self.coords.values())
+
+
+def declare_parameters(bound: BoundFamily, prior: Prior) -> Tensors:
+    """Add the parameters to the model in context, and return them as the numerics hold them.
+
+    Their first axis is the components, and has length 1 where these share a value.
+    """
+    values = {"w": _weights(bound, prior)}
+    for part, law in zip(prior.parts, prior.laws, strict=True):
+        # A mean's prior depends on the spread, which comes after it.
+        for each in reversed(part.parameters):
+            if each.known is None:
+                spread = values.get(part.parameters[-1].name)
+                values[each.name] = _estimated(bound, each, law, prior.custom, spread)
+            else:
+                values[each.name] = pt.as_tensor(each.known[None])
+            _show(bound, each, values[each.name])
+    return values
+
+
+def start_of(bound: BoundFamily, params: Values) -> Values:
+    """Return the value of each free random variable, given the variables as users see them."""
+    internal = bound.adopt(params)
+    start = {"w": internal["w"]} if bound.n_components > 1 else {}
+    for each in bound.free:
+        values = internal[each.name][: _copies(bound, each)]
+        for piece in _pieces(bound, each):
+            start[piece.name] = values.reshape(len(values), -1)[:, piece.cells].reshape(piece.shape)
+    return start
+
+
+def is_plain(parameter: Parameter) -> bool:
+    """Say whether users see just the internal values, in their order."""
+    places = parameter.places
+    whole = np.arange(np.prod(parameter.shape))
+    return places is None or (len(whole) > 1 and np.array_equal(places, whole))
+
+
+def _copies(bound: BoundFamily, parameter: Parameter) -> int:
+    return 1 if parameter.name in bound.shared else bound.n_components
+
+
+def _pieces(bound: BoundFamily, parameter: Parameter) -> Iterator[Piece]:
+    shared = parameter.name in bound.shared
+    name, lead = (f"{parameter.name}_shared", {}) if shared else (parameter.name, bound.lead)
+    domain, cells = parameter.domain, np.arange(np.prod(parameter.domain.shape))
+    if isinstance(domain, Simplexes) and not (is_plain(parameter) and domain.lengths.min() > 1):
+        for length in sorted(set(domain.lengths.tolist()) - {1}):
+            starts, own = domain.starts[domain.lengths == length], f"{name}_of_{length}"
+            coords = {f"{own}_column": range(len(starts)), f"{own}_level": range(length)}
+            yield Piece(own, lead | coords, starts[:, None] + np.arange(length))
+    elif is_plain(parameter):
+        yield Piece(name, lead | dict(parameter.coords), cells.reshape(parameter.shape))
+    else:
+        columns = dict(list(parameter.coords.items())[:1]) if domain.size > 1 else {}
+        yield Piece(f"{name}_diagonal", lead | columns, cells if columns else cells.reshape(()))
+
+
+def _weights(bound: BoundFamily, prior: Prior) -> Tensor:
+    if bound.n_components == 1:
+        return pm.Deterministic("w", pt.ones(1), dims="component") if bound.mixed else pt.ones(1)
+    if "w" in prior.custom:
+        return _given(Piece("w", bound.lead, np.arange(0)), prior.custom["w"])
+    return pm.Dirichlet("w", prior.w, dims="component")
+
+
+def _estimated(
+    bound: BoundFamily, parameter: Parameter, law: Law, custom: Any, spread: Tensor | None
+) -> Tensor:
+    """Declare the pieces of a parameter, and join them. A simplex of one element is just 1."""
+    copies, shape = _copies(bound, parameter), parameter.domain.shape
+    size = int(np.prod(shape))
+    joined = pt.ones((copies, size))
+    for piece in _pieces(bound, parameter):
+        pm.modelcontext(None).add_coords({dim: list(x) for dim, x in piece.coords.items()})
+        if parameter.name in custom:
+            rv = _given(piece, custom[parameter.name])
+        elif isinstance(law, GaussianLaw) and parameter.kind == "mu":
+            rv = _mean(piece, law, spread, copies)
+        else:
+            rv = _conjugate(piece, law)
+        values = rv.reshape((copies, piece.cells.size))
+        joined = values if piece.cells.size == size else joined[:, piece.cells.ravel()].set(values)
+    # The variable itself, where possible, so that PyTensor can see through a covariance's transform.
+    same = rv.type.shape == (copies, *shape) if len(shape) > 1 else False
+    return rv if same else joined.reshape((copies, *shape))
+
+
+def _show(bound: BoundFamily, parameter: Parameter, values: Tensor) -> None:
+    """Add the array that users see, unless it is a random variable already."""
+    if parameter.name in pm.modelcontext(None).named_vars:
+        return
+    if parameter.places is not None:
+        cells = pt.zeros((values.shape[0], int(np.prod(parameter.shape))))
+        values = cells[:, parameter.places].set(values)
+    values = pt.broadcast_to(
+        values.reshape((-1, *parameter.shape)), (bound.n_components, *parameter.shape)
+    )
+    dims = (*bound.lead, *parameter.coords)
+    pm.Deterministic(parameter.name, values if bound.mixed else values[0], dims=dims or None)
+
+
+def _layout(piece: Piece) -> dict[str, Any]:
+    return {"shape": piece.shape, "dims": tuple(piece.coords) or None}
+
+
+def _given(piece: Piece, dist: Tensor) -> Tensor:
+    """Register a user's distribution, repeated to the shape that is needed."""
+    core = dist.owner.op.ndim_supp
+    try:
+        rv = change_dist_size(dist, piece.shape[: len(piece.shape) - core])
+        shape = tuple(rv.shape.eval(mode="FAST_COMPILE"))
+    except (ValueError, TypeError, AssertionError):
+        shape = None
+    if shape != piece.shape:
+        raise InputError(f"The prior given for {piece.name} does not fit its shape {piece.shape}.")
+    return pm.modelcontext(None).register_rv(rv, piece.name, dims=tuple(piece.coords) or None)
+
+
+def _mean(piece: Piece, law: GaussianLaw, spread: Tensor, copies: int) -> Tensor:
+    """Declare a mean. One that is shared while the spreads differ is scaled by psi instead."""
+    mean = law.mean[piece.cells]
+    if isinstance(law, NormalInverseWishart):
+        cov = spread if law.conjugate else pt.as_tensor(law.psi[None])
+        root = pt.linalg.cholesky(cov if len(piece.shape) > 1 else cov[0]) / np.sqrt(law.kappa[0])
+        return pm.MvNormal(piece.name, mean, chol=root, **_layout(piece))
+    sigma = spread if law.density.power == 1 else pt.sqrt(spread)
+    sigma = (sigma if law.conjugate else np.sqrt(law.psi)) / np.sqrt(law.kappa)
+    sigma = pt.broadcast_to(sigma, (copies, len(law.mean))).reshape(piece.shape)
+    return pm.Normal(piece.name, mean, sigma, **_layout(piece))
+
+
+def _conjugate(piece: Piece, law: Law) -> Tensor:
+    """Declare any parameter but a mean."""
+    name, cells, layout = piece.name, piece.cells, _layout(piece)
+    if isinstance(law, Dirichlet):
+        return pm.Dirichlet(name, law.a[cells], **layout)
+    if isinstance(law, Beta | Gamma):
+        kind = pm.Beta if isinstance(law, Beta) else pm.Gamma
+        return kind(name, alpha=law.alpha[cells], beta=law.beta[cells], **layout)
+    assert isinstance(law, GaussianLaw)
+    if isinstance(law, NormalInverseWishart):
+        return pm.CustomDist(
+            name,
+            law.nu[0],
+            law.psi,
+            logp=_inverse_wishart_logp,
+            random=_inverse_wishart_draw,
+            support_point=_inverse_wishart_point,
+            signature="(),(d,d)->(d,d)",
+            class_name="InverseWishart",
+            default_transform=transforms.CholeskyCovTransform(len(law.psi)),
+            **layout,
+        )
+    alpha, beta = law.nu[cells] / 2, law.psi[cells] / 2
+    if law.density.power == 2:
+        return pm.InverseGamma(name, alpha, beta, **layout)
+    return pm.CustomDist(
+        name,
+        alpha,
+        beta,
+        dist=_root_of_inverse_gamma,
+        logp=_root_logp,
+        support_point=_root_point,
+        class_name="RootInverseGamma",
+        default_transform=transforms.log,
+        **layout,
+    )
+
+
+def _root_of_inverse_gamma(alpha: Tensor, beta: Tensor, size: Tensor) -> Tensor:
+    return pt.sqrt(pm.InverseGamma.dist(alpha, beta, size=size))
+
+
+def _root_logp(sigma: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+    return pm.logp(pm.InverseGamma.dist(alpha, beta), sigma**2) + pt.log(2 * sigma)
+
+
+def _root_point(rv: Tensor, size: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+    return pt.broadcast_to(pt.sqrt(beta / alpha), rv.shape)
+
+
+def _inverse_wishart_logp(cov: Tensor, nu: Tensor, psi: Tensor) -> Tensor:
+    width, root, scale = psi.shape[-1], pt.linalg.cholesky(cov), pt.linalg.cholesky(psi)
+    misfit = (pt.linalg.solve_triangular(root, scale, lower=True, b_ndim=2) ** 2).sum((-2, -1))
+    gammas = pt.gammaln((nu[..., None] - pt.arange(width)) / 2).sum(-1)
+    constant = nu * width / 2 * np.log(2) + width * (width - 1) / 4 * np.log(np.pi) + gammas
+    volumes = nu * half_logdet(scale) - (nu + width + 1) * half_logdet(root)
+    return volumes - misfit / 2 - constant
+
+
+def half_logdet(root: Tensor) -> Tensor:
+    """Return half the log determinant of each covariance, given its Cholesky factor."""
+    return pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
+
+
+def _inverse_wishart_draw(nu: Array, psi: Array, rng: np.random.Generator, size: Any) -> Array:
+    from scipy.stats import invwishart
+
+    scale, size = psi.reshape(psi.shape[-2:]), () if size is None else tuple(size)
+    drawn = invwishart.rvs(nu.item(), scale, size=int(np.prod(size)), random_state=rng)
+    return np.reshape(drawn, (*size, *scale.shape))
+
+
+def _inverse_wishart_point(rv: Tensor, size: Tensor, nu: Tensor, psi: Tensor) -> Tensor:
+    return pt.broadcast_to(psi / pt.maximum(nu - psi.shape[-1] - 1, 1)[..., None, None], rv.shape)
