@@ -1,0 +1,152 @@
+"""The entry point: it checks the arguments, and chooses between exact draws and PyMC."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pmmle.bayes.comparison import Comparison, warn_if_unsound
+from pmmle.bayes.posterior import exact_posterior, sampled_posterior
+from pmmle.bayes.propriety import check_tails
+from pmmle.bayes.subject import Subject
+from pmmle.errors import InputError, unknown_name
+from pmmle.inference.estimate import Estimate
+from pmmle.likelihood import DEFAULT_SEED
+from pmmle.result import Fit, estimate_of
+
+# The draws of this many numbers take 2 GB.
+MOST_NUMBERS = 250_000_000
+
+# Exact draws can honour or ignore these arguments of pm.sample. Any other asks for PyMC.
+_HARMLESS = {"draws", "chains", "tune", "cores", "progressbar", "quiet"}
+_NOT_PASSED_ON = ("model", "step", "trace", "return_inferencedata")
+
+
+def compare_bayes(
+    fit: Fit,
+    *,
+    prior: Any = None,
+    prob: float = 0.95,
+    var_names: str | Sequence[str] | None = None,
+    method: str = "auto",
+    draws: int = 1000,
+    chains: int = 4,
+    random_seed: int | np.random.Generator | None = DEFAULT_SEED,
+    **sample_kwargs: Any,
+) -> Comparison:
+    """Sample the posterior of a fitted model or family, and set it beside the ML fit.
+
+    Chains start around the ML estimate, and on any other peak that a search finds. The draws
+    of exchangeable mixture components are relabelled to match the fit.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `pmmle.fit`.
+    prior : "flat" or dict, optional
+        By default a model's own priors, or a family's default prior. ``"flat"`` is flat in the
+        parameters as they are declared. A family also takes a prior as `pmmle.to_pymc` does.
+    prob : float
+        The probability of the confidence intervals and of the equal-tailed posterior intervals.
+    var_names : str or list of str, optional
+        The rows of the table, as in `Fit.summary`.
+    method : {"auto", "nuts"}
+        By default a family with a conjugate posterior is drawn exactly, with no chain.
+    draws, chains : int
+        The number of draws in each chain, and of chains.
+    random_seed : int, Generator or None
+        The default is fixed, so the same call gives the same answer.
+    **sample_kwargs
+        Passed to ``pm.sample``: ``tune``, ``target_accept``, ``cores``, ``progressbar`` and so on.
+
+    Returns
+    -------
+    Comparison
+        With `table`, `idata`, `loo`, `plot()` and `report(path)`.
+
+    Raises
+    ------
+    InputError
+        If a flat prior gives no proper posterior, or an argument cannot be used.
+
+    Warns
+    -----
+    FitWarning
+        If the chains disagree or diverge so much that the posterior's summary cannot be trusted.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> comparison = pmmle.compare_bayes(pmmle.fit(pmmle.Poisson(), [2, 4, 3, 3]))
+    >>> float(comparison.table.loc["lam", "estimate"])
+    3.0
+    """
+    estimate = estimate_of(fit)
+    _check_arguments(prior, prob, method, {"draws": draws, "chains": chains}, sample_kwargs)
+    subject = _subject(estimate, prior)
+    chosen = estimate.select(var_names)
+    _check_size(estimate, len(chosen.labels), draws * chains)
+    if subject.is_flat:
+        subject.check_rows()
+        check_tails(estimate)
+    rng = np.random.default_rng(random_seed)
+    posterior = None
+    if method == "auto" and sample_kwargs.keys() <= _HARMLESS:
+        posterior = exact_posterior(subject, chains, draws, rng)
+    if posterior:
+        return Comparison(subject, posterior, chosen, prob)
+    options = {"draws": draws, "chains": chains, "progressbar": estimate.runner.progressbar}
+    wanted = {name for name, _ in chosen.runs}
+    posterior = sampled_posterior(subject, wanted, rng, options | sample_kwargs)
+    comparison = Comparison(subject, posterior, chosen, prob)
+    warn_if_unsound(comparison)
+    return comparison
+
+
+def _subject(estimate: Estimate, prior: Any) -> Subject:
+    # Asked by module, so that neither route loads what only the other needs.
+    home = type(estimate.likelihood).__module__
+    if home.startswith("pmmle.graph"):
+        from pmmle.bayes.model_subject import ModelSubject
+
+        return ModelSubject(estimate, prior)
+    if home.startswith("pmmle.families"):
+        from pmmle.bayes.family_subject import FamilySubject
+
+        return FamilySubject(estimate, prior)
+    raise InputError(
+        "compare_bayes needs the model and its data, which a loaded fit does not keep. "
+        "Fit the model again."
+    )
+
+
+def _check_arguments(
+    prior: Any, prob: Any, method: str, counts: Mapping[str, Any], others: Mapping[str, Any]
+) -> None:
+    if isinstance(prior, str) and prior != "flat":
+        raise unknown_name("prior", prior, ["flat"])
+    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
+        raise InputError(f"prob must lie between 0 and 1, as 0.95 does, but it is {prob!r}.")
+    if method not in ("auto", "nuts"):
+        raise unknown_name("method", method, ["auto", "nuts"])
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or int(count) < 1:
+            raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    for name in _NOT_PASSED_ON:
+        if name in others:
+            raise InputError(
+                f"compare_bayes samples its own copy of the fitted model, so {name}= does not "
+                "apply. Call pm.sample yourself for that."
+            )
+
+
+def _check_size(estimate: Estimate, shown: int, draws: int) -> None:
+    variables = estimate.likelihood.variables
+    size = max(shown, sum(math.prod(v.shape) for v in variables if v.role == "parameter"))
+    if size * draws > MOST_NUMBERS:
+        raise InputError(
+            f"{draws:,} draws of {size:,} values are past the limit of {MOST_NUMBERS:,} numbers. "
+            "Ask for fewer draws= or chains=, or fit a smaller model."
+        )

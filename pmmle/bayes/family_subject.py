@@ -1,0 +1,75 @@
+"""The fit of a family, or of a mixture of one, as the subject of a comparison."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
+from pmmle.families.likelihood import FamilyLikelihood
+from pmmle.inference.estimate import Estimate
+from pmmle.likelihood import Array, Values
+
+if TYPE_CHECKING:
+    from pmmle.bayes.nuts import Target
+
+
+class FamilySubject(Subject):
+    """PyMC is loaded only if there is no conjugate form, or if NUTS is asked for."""
+
+    def __init__(self, estimate: Estimate, prior: Any) -> None:
+        super().__init__(estimate, prior)
+        assert isinstance(estimate.likelihood, FamilyLikelihood)
+        self.likelihood, self.bound = estimate.likelihood, estimate.likelihood.bound
+
+    #PRIOR
+
+    def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
+        rows = self.likelihood.data.sample(MOST_ROWS, rng)
+        weights = rows.block().weights * (self.likelihood.n_obs / rows.n_obs)
+
+        def densities(params: Values) -> Array:
+            return np.asarray(self.bound.row_densities(self.bound.adopt(params), rows))
+
+        values = np.array([densities(params) for params in each_draw(draws)])
+        if rows.n_rows == self.likelihood.data.n_rows:
+            return RowDensities(values, weights)
+        centre = {name: draw.mean(axis=0) for name, draw in draws.items()}
+        whole = self.likelihood.value(self.likelihood.coordinates(centre))
+        return RowDensities(values, weights, whole - weights @ densities(centre))
+
+    def replicates(self, draws: Values, rng: np.random.Generator) -> list[Values]:
+        # Evenly spaced marks on the running weight turn any weights into whole rows.
+        rows = self.likelihood.data.sample(MOST_ROWS, rng)
+        size = int(np.clip(round(rows.n_obs), 1, MOST_ROWS))
+        rows = rows.at_weight((np.arange(size) + 0.5) * (rows.n_obs / size))
+        few = FamilyLikelihood(self.bound, rows)
+        observed, repeats = few.table()
+        filled = np.ravel((rows.block().values != 0).mean(axis=0))
+        chosen = np.sort(np.argsort(np.abs(filled - 0.5), kind="stable")[:MOST_COLUMNS])
+        return [
+            self._columns(observed, chosen, repeats.astype(int)),
+            *(self._columns(few.simulate(params, rng), chosen) for params in each_draw(draws)),
+        ]
+
+    def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
+        if self.bound.n_components == 1 or self.estimate.unbounded:
+            return None
+        rows = self.likelihood.data.sample(MOST_ROWS, rng)
+        shares = self.bound.row_memberships(self.bound.adopt(self.estimate.peak.params), rows)
+        return shares, rows.block().weights
+
+    def _columns(self, table: Any, chosen: Array, repeats: Any = 1) -> Values:
+        """Return the observed cells of some columns, under the names that the user gave them."""
+        schema = self.bound.schema
+        is_sparse = hasattr(table, "toarray")
+        frame = pd.DataFrame(table.tocsc()[:, chosen].toarray() if is_sparse else table)
+        columns = {}
+        for place, j in enumerate(chosen):
+            name = schema.names[j] if schema.named else "data" if schema.flat else f"column {j}"
+            cells = frame.iloc[:, place if is_sparse else j].repeat(repeats).dropna()
+            columns[str(name)] = cells.infer_objects().to_numpy()
+        return columns

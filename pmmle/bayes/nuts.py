@@ -1,0 +1,216 @@
+"""Sampling with PyMC, from chains started around the ML estimate, with labels aligned to it."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
+from pymc.blocking import DictToArrayBijection, RaveledVars
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt, QuadPotentialFull
+from pytensor.gradient import NullTypeGradError
+
+from pmmle.bayes.evaluator import QUICK, Evaluator
+from pmmle.bayes.interrupts import stopping_on_interrupt
+from pmmle.bayes.subject import thinned
+from pmmle.bayes.summits import Summit, foothold, scout, summit_above
+from pmmle.bayes.symmetry import Lead, Symmetry, find_symmetries
+from pmmle.errors import InputError
+from pmmle.likelihood import Array, Objective, Space, Values
+
+# A Hessian costs a gradient per coordinate, and a dense metric their square at every step.
+MOST_CLIMBED, MOST_DENSE = 1000, 300
+
+# With the metric known, only the step size is left to tune.
+SHORT_TUNE = 300
+
+_NUTS_SETTINGS = {"target_accept", "max_treedepth", "early_max_treedepth", "step_scale"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model to sample, with what the ML fit knows of it.
+
+    Attributes
+    ----------
+    start : dict of arrays
+        Every free variable at the ML estimate, moved inside where that lies on a boundary.
+    hierarchical : bool
+        Whether there are random effects. Their joint peak says little of where the mass is.
+    """
+
+    evaluator: Evaluator
+    start: Values
+    leads: Sequence[Lead] = ()
+    hierarchical: bool = False
+
+    @cached_property
+    def symmetries(self) -> list[Symmetry]:
+        return find_symmetries(self.evaluator, self.leads, self.start)
+
+    def relabel(self, draws: Values) -> Values:
+        for symmetry in self.symmetries:
+            if symmetry.exchangeable:
+                draws = symmetry.relabel(draws, self.start)
+        return draws
+
+
+@dataclass(frozen=True)
+class Run:
+    """The relabelled draws of the free variables, and the peaks on which chains were started."""
+
+    idata: xr.DataTree
+    peaks: list[Values]
+
+
+def sample(target: Target, rng: np.random.Generator, options: Mapping[str, Any]) -> Run:
+    """Run ``pm.sample``. Whatever `options` set takes the place of what is chosen here."""
+    model = target.evaluator.model
+    options = dict(options)
+    arguments = {
+        "cores": min(options["chains"], os.cpu_count() or 1),
+        "quiet": not options["progressbar"],
+        "random_seed": rng.spawn(1)[0],
+        "var_names": [rv.name for rv in model.free_RVs],
+        "initvals": target.start,
+        # They would run before relabelling, and so report label switching as a failure.
+        "compute_convergence_checks": False,
+    }
+    peaks = [target.start]
+    if not {"init", "initvals"} & options.keys() and options.get("nuts_sampler") in (None, "pymc"):
+        with np.errstate(all="ignore"):
+            if density := LogPosterior.of(target, options):
+                summits = density.summits(rng)
+                peaks = [density.natural(summit.y) for summit in summits]
+                arguments |= density.sampler(summits, rng, options)
+    # Once NUTS is built, all that is left to compile is the cheap function that records a draw.
+    mode = QUICK if "step" in arguments else {}
+    with stopping_on_interrupt(), pytensor.config.change_flags(**mode):
+        idata = pm.sample(model=model, **(arguments | options))
+    _relabel_in_place(idata, target)
+    return Run(idata, peaks)
+
+
+class LogPosterior(Objective):
+    """The compiled log posterior that NUTS will use, as a function of one flat vector."""
+
+    def __init__(self, target: Target, function: Any) -> None:
+        self.target, self.function = target, function
+        self.model = target.evaluator.model
+        self._start = self._ravel(target.evaluator.point(target.start))
+        unbounded = np.zeros(len(self._start.data), dtype=bool)
+        self.space = Space(unbounded, unbounded)
+
+    @classmethod
+    def of(cls, target: Target, options: Mapping[str, Any]) -> "LogPosterior | None":
+        """Compile it, unless the model needs another sampler than NUTS, which PyMC then chooses."""
+        model = target.evaluator.model
+        if model.discrete_value_vars:
+            return None
+        compiling = pm.pytensorf.resolve_backend_compile_kwargs(
+            options.get("backend"), options.get("compile_kwargs")
+        )
+        point = target.evaluator.point(target.start)
+        try:
+            function = model.logp_dlogp_function(
+                ravel_inputs=True, initial_point=point, **compiling
+            )
+        except (NotImplementedError, NullTypeGradError):
+            return None
+        return cls(target, function)
+
+    def value(self, y: Array) -> float:
+        return self.gradient(y)[0]
+
+    def gradient(self, y: Array) -> tuple[float, Array]:
+        try:
+            height, slope = self.function(y.astype(self.function.dtype))
+        except np.linalg.LinAlgError:
+            return -np.inf, np.full_like(y, np.nan)
+        return float(height), np.array(slope, dtype=float)
+
+    def natural(self, y: Array) -> Values:
+        point = DictToArrayBijection.rmap(RaveledVars(y, self._start.point_map_info))
+        return self.target.evaluator.values(point)
+
+    def summits(self, rng: np.random.Generator) -> list[Summit]:
+        """Find where to start chains: on the peak above the ML estimate, and on any rival."""
+        default = self._ravel(self.model.initial_point(0)).data
+        starts = [y for y in (self._start.data, default) if np.isfinite(self.value(y))]
+        if not starts:
+            raise InputError(
+                "The posterior density is 0 both at the ML estimate and at the model's initial "
+                "point. Widen the priors so that they allow the estimate and any fixed= values."
+            )
+        if not self.target.hierarchical and len(default) <= MOST_CLIMBED:
+            for y in starts:
+                if home := summit_above(self, y):
+                    outposts = self._outposts(home, default, rng)
+                    return scout(self, home, outposts, self._canonical(home), rng)
+        # An unbounded estimate can lie absurdly far out in the prior's tail.
+        heights = [self.value(y) for y in starts]
+        return [foothold(self, starts[-1 if heights[0] < heights[-1] - 100 else 0])]
+
+    def sampler(
+        self, summits: list[Summit], rng: np.random.Generator, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return arguments for ``pm.sample``. The settings of NUTS are taken out of `options`."""
+        home, size = summits[0], len(summits[0].y)
+        known = len(summits) == 1 and size <= MOST_DENSE and home.is_normal(self, rng)
+        if known:
+            metric = QuadPotentialFull(home.root @ home.root.T)
+        else:
+            metric = QuadPotentialDiagAdapt(size, home.y, home.variances, 10)
+        settings = {key: options.pop(key) for key in _NUTS_SETTINGS & options.keys()}
+        step = pm.NUTS(
+            model=self.model,
+            potential=metric,
+            logp_dlogp_func=self.function,
+            initial_point=self.target.evaluator.point(self.target.start),
+            **({"step_scale": 1.0} if known else {}) | options.pop("nuts", {}) | settings,
+        )
+        homes = itertools.islice(itertools.cycle(summits), options["chains"])
+        starts = [self.natural(summit.nearby(self, rng)) for summit in homes]
+        return {"step": step, "initvals": starts, "tune": SHORT_TUNE if known else None}
+
+    def _outposts(self, home: Summit, default: Array, rng: np.random.Generator) -> Iterator[Array]:
+        yield -home.y
+        yield from default + rng.uniform(-2, 2, (4, len(default)))
+        # Priors that tell components apart may prefer another order than the ML fit's.
+        for symmetry in self.target.symmetries:
+            if not symmetry.exchangeable:
+                for order in itertools.islice(itertools.permutations(range(symmetry.count)), 1, 24):
+                    yield self._vector(symmetry.permute(self.natural(home.y), np.array(order)))
+
+    def _canonical(self, home: Summit) -> Callable[[Array], Array | None]:
+        target, reference = self.target, self.natural(home.y)
+
+        def canonical(y: Array) -> Array | None:
+            if not target.symmetries:
+                # In a mixture whose symmetry is unknown, an equal height marks a relabelling.
+                mirrored = target.leads and abs(self.value(y) - home.height) < 0.01
+                return None if mirrored else y
+            values = self.natural(y)
+            for symmetry in target.symmetries:
+                if symmetry.exchangeable:
+                    values = symmetry.permute(values, symmetry.order(values, reference))
+            return self._vector(values)
+
+        return canonical
+
+    def _vector(self, values: Values) -> Array:
+        return np.asarray(self._ravel(self.target.evaluator.point(values)).data)
+
+    def _ravel(self, point: Values) -> RaveledVars:
+        return DictToArrayBijection.map({v.name: point[v.name] for v in self.model.value_vars})
+
+
+def _relabel_in_place(idata: xr.DataTree, target: Target) -> None:
+    posterior = idata["posterior"]
+    for name, draws in target.relabel(thinned(idata)).items():
+        posterior[name] = posterior[name].copy(data=draws.reshape(posterior[name].shape))

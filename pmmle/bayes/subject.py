@@ -1,0 +1,128 @@
+"""What a comparison needs of a fit. PyMC models and families each supply it."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmmle.errors import FitWarning
+from pmmle.inference.estimate import Estimate
+from pmmle.likelihood import EDGE, Array, Likelihood, Values
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from pmmle.bayes.nuts import Target
+
+#: Checks of a posterior look at no more rows, drawn at random, and columns than these.
+MOST_ROWS, MOST_COLUMNS = 2000, 12
+
+# A log or logit that stood on its edge starts this far out instead.
+INSIDE = 4.0
+
+
+@dataclass(frozen=True)
+class RowDensities:
+    """The log density of some rows under each draw (draws × rows).
+
+    Attributes
+    ----------
+    weights : array
+        How many rows of the data each stands for.
+    remainder : float
+        The log-likelihood of all rows less the weighted sum of these, at typical parameters.
+        It corrects for the luck of a subsample.
+    """
+
+    values: Array
+    weights: Array
+    remainder: float = 0.0
+
+
+class Subject(ABC):
+    """A fit together with the prior under which it is to be sampled."""
+
+    def __init__(self, estimate: Estimate, prior: Any) -> None:
+        self.estimate, self.prior = estimate, prior
+        self.is_flat = isinstance(prior, str) and prior == "flat"
+
+    @abstractmethod
+    def describe_prior(self) -> list[str]:
+        """Write out a proper prior, one parameter to a line."""
+
+    @abstractmethod
+    def check_rows(self) -> None:
+        """Refuse data with too few rows for a flat prior."""
+
+    @abstractmethod
+    def target(self) -> Target:
+        """Return the PyMC model to sample."""
+
+    def exact_draws(self, count: int, rng: np.random.Generator) -> Values | None:
+        """Draw from the conjugate posterior, if there is one."""
+        return None
+
+    @abstractmethod
+    def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
+        """Evaluate the rows under `draws`, or say why the likelihood does not split into rows."""
+
+    @abstractmethod
+    def replicates(self, draws: Values, rng: np.random.Generator) -> list[Values]:
+        """Return the observed columns by label, then a simulation of them under each draw."""
+
+    @abstractmethod
+    def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
+        """For a mixture, return the rows' memberships at the ML estimate, and their weights."""
+
+    def inside(self) -> Values:
+        """Return the ML estimate, moved off any boundary, where no chain could start."""
+        likelihood, x = self.estimate.likelihood, self.estimate.x.copy()
+        for rows in likelihood.space.simplexes:
+            x[rows] -= x[rows].max(axis=1, keepdims=True)
+        reach = 0.75 * EDGE
+        x[likelihood.space.floor & (x < -reach)] = -INSIDE
+        x[likelihood.space.ceiling & (x > reach)] = INSIDE
+        return likelihood.natural(x)
+
+
+def completed(likelihood: Likelihood, params: Values) -> Values:
+    """Return the parameters of `params`, with the derived variables worked out anew."""
+    own = {v.name: params[v.name] for v in likelihood.variables if v.role == "parameter"}
+    return likelihood.natural(likelihood.coordinates(params)) | own
+
+
+def moved_to(estimate: Estimate, params: Values) -> Estimate:
+    """Move a fit to an equally good point, such as one with its components in another order."""
+    if all(np.array_equal(params[name], old) for name, old in estimate.peak.params.items()):
+        return estimate
+    peak = replace(estimate.peak, params=completed(estimate.likelihood, params))
+    moved = replace(estimate, peak=peak)
+    with warnings.catch_warnings():
+        # The fit has given its warning already, under its own labels.
+        warnings.simplefilter("ignore", FitWarning)
+        _ = moved.verdict
+    return moved
+
+
+def thinned(idata: xr.DataTree, most: int | None = None) -> Values:
+    """Return at most `most` evenly spaced draws of each variable, with chains laid end to end."""
+    posterior = idata["posterior"]
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+    return {
+        str(name): draws.to_numpy().reshape(total, *draws.shape[2:])[
+            :: math.ceil(total / (most or total))
+        ]
+        for name, draws in posterior.data_vars.items()
+    }
+
+
+def each_draw(draws: Values) -> Iterator[Values]:
+    """Yield the values of every variable, one draw at a time."""
+    for position in range(len(next(iter(draws.values())))):
+        yield {name: values[position] for name, values in draws.items()}

@@ -1,0 +1,140 @@
+"""The sentences of a comparison: whether to trust it, where the two answers differ, and why."""
+
+import numpy as np
+import pandas as pd
+
+from pmmle.errors import listing
+from pmmle.likelihood import BOUNDARY, OK, UNBOUNDED, UNIDENTIFIED
+from pmmle.report.numbers import counted
+from pmmle.report.page import Banner
+
+# In standard errors. Nearer than this, the two answers would lead to the same conclusions.
+APART = 0.5
+NARROWER = 0.7
+
+# Vehtari et al. (2021) ask for R-hat under 1.01 and 400 effective draws.
+GOOD_R_HAT, BAD_R_HAT = 1.01, 1.05
+ENOUGH_DRAWS = 400
+BAD_DIVERGENT_SHARE = 0.01
+
+_WITHOUT_STANDARD_ERROR = {
+    BOUNDARY: (
+        "ML lies on a limit of the range for {}. A posterior mean averages over all plausible "
+        "values, so it always lies inside."
+    ),
+    UNIDENTIFIED: (
+        "The data cannot determine {}. The ML value is one of many that fit equally well, and "
+        "it is the prior that chooses among them in the posterior."
+    ),
+    UNBOUNDED: "ML has no finite answer for {}. Only the prior keeps the posterior finite.",
+}
+
+
+def sampling_verdict(
+    table: pd.DataFrame, divergences: int, draws: int, peaks: int
+) -> Banner | None:
+    """Say what is wrong with the draws, if anything is."""
+    apart = table.index[table["r_hat"] > GOOD_R_HAT]
+    ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
+    problems = []
+    if peaks > 1:
+        problems.append(
+            f"The posterior has at least {peaks} separate peaks, so neither one estimate nor one "
+            "mean describes it: look at the plots. If the peaks differ only in labels or signs, "
+            "constrain the model to one of them."
+        )
+    if len(apart):
+        problems.append(
+            f"The chains disagree on {listing(apart)} (R-hat up to {table['r_hat'].max():.3f})."
+        )
+    if divergences:
+        problems.append(
+            f"{counted(divergences, 'draw')} of {draws:,} diverged; try target_accept=0.95, or "
+            "another parameterisation."
+        )
+    if (ess < ENOUGH_DRAWS).any():
+        problems.append(
+            f"There are as few as {ess.min():.0f} effective draws, for "
+            f"{listing(table.index[ess < ENOUGH_DRAWS])}."
+        )
+    if peaks == 1 and (len(apart) or (ess < ENOUGH_DRAWS).any()):
+        problems.append("Try more draws= and tune=.")
+    if table["r_hat"].max() > BAD_R_HAT or divergences > BAD_DIVERGENT_SHARE * draws:
+        return Banner(" ".join(["Do not trust the posterior's summary.", *problems]), "bad")
+    return Banner(" ".join(["Check the sampling.", *problems]), "caution") if problems else None
+
+
+def differing(table: pd.DataFrame) -> pd.Series:
+    """Mark the rows whose two answers are apart by more than Monte Carlo error explains."""
+    return table["distance"].abs() > APART + 2 * table["mcse"] / table["se"]
+
+
+def notable(table: pd.DataFrame) -> pd.Series:
+    """Mark the rows that the sentences speak of."""
+    return differing(table) | table["status"].isin(list(_WITHOUT_STANDARD_ERROR))
+
+
+def agreement_verdict(table: pd.DataFrame, converged: bool) -> Banner:
+    """Say in one line whether ML and Bayes agree."""
+    if not converged and not (table["status"] == UNBOUNDED).any():
+        return Banner("The ML fit did not converge, so its side of the table is in doubt.", "bad")
+    if count := int(notable(table).sum()):
+        return Banner(
+            f"ML and Bayes differ on {count:,} of {counted(len(table), 'value')}.", "caution"
+        )
+    if table["distance"].isna().all():
+        return Banner("ML gives no standard error here by which to measure agreement.", "caution")
+    most = np.ceil(100 * table["distance"].abs().max()) / 100
+    return Banner(
+        f"ML and Bayes agree: no posterior mean is more than {most:.2f} standard errors from its "
+        "estimate.",
+        "good",
+    )
+
+
+def explanations(table: pd.DataFrame, pull: pd.Series) -> list[str]:
+    """Say where the two differ and why. `pull` is how far the prior moves each posterior mean."""
+    table = table.iloc[np.argsort(-table["distance"].abs().fillna(0).to_numpy(), kind="stable")]
+    apart = differing(table)
+    narrower = (table["status"] == OK) & (table["sd"] < NARROWER * table["se"])
+    share = pull.reindex(table.index) / (table["mean"] - table["estimate"])
+    by_prior = apart & ((share > 0.5) | (narrower & (share != 0)))
+    sentences = []
+    if by_prior.any():
+        sentences.append(
+            f"The prior pulls {_how_far(table[by_prior])}. If that is not intended, widen the "
+            'prior, or compare with prior="flat".'
+        )
+    if (apart & ~by_prior).any():
+        sentences.append(
+            f"The shape of the likelihood moves {_how_far(table[apart & ~by_prior])}. ML takes "
+            "the peak, while a mean leans towards the longer tail, as it does for a spread or a "
+            "rare event. The gap closes as rows are added."
+        )
+    if (narrower & ~apart).any():
+        sentences.append(
+            f"The posterior of {listing(table.index[narrower & ~apart])} is much narrower than "
+            "the standard error implies: the prior, or a limit of the range, adds information."
+        )
+    for status, sentence in _WITHOUT_STANDARD_ERROR.items():
+        if len(labels := table.index[table["status"] == status]):
+            sentences.append(sentence.format(listing(labels)))
+    return sentences
+
+
+def _how_far(rows: pd.DataFrame) -> str:
+    most = f"{'up to ' if len(rows) > 1 else ''}{rows['distance'].abs().max():.1f}"
+    return f"the posterior mean of {listing(rows.index)} away from ML, by {most} standard errors"
+
+
+def most_telling(table: pd.DataFrame, count: int) -> list[str]:
+    """Choose labels to show: the worst sampled and the most different, of every variable."""
+    varying = table[table["sd"] > 0]
+    if len(varying) > count:
+        # A symmetric matrix lists each element twice.
+        varying = varying[~varying[["mean", "sd"]].map(lambda x: f"{x:.10g}").duplicated()]
+    interest = varying["distance"].abs().fillna(APART) + 100 * (varying["r_hat"] > GOOD_R_HAT)
+    interest = interest.sort_values(ascending=False, kind="stable")
+    turn = interest.groupby(interest.index.str.partition("[").get_level_values(0)).cumcount()
+    chosen = set(turn.sort_values(kind="stable").index[:count])
+    return [label for label in table.index if label in chosen]
