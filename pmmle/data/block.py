@@ -74,3 +74,12 @@ class Block:
                 self.values[:, columns], self.weights, self._may_be_missing
             )
         return self._selections[key]
+
+
+def join_cells(pieces: list[Any], sparse: bool = False) -> Any:
+    """Put matrices one below the other. The result is sparse if any is, or if asked."""
+    if not sparse and all(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate(pieces)
+    from scipy.sparse import csr_array, vstack
+
+    return vstack([csr_array(piece) for piece in pieces], format="csr")

@@ -14,15 +14,14 @@ from pmmle.data.hashing import hash_rows
 from pmmle.data.rows import Data
 
 
-def fingerprint(data: Data) -> str:
+def digest(data: Data) -> int:
     """Digest the rows and their weights. A weight of 3 equals three rows."""
     schema = data.schema
-    order = np.argsort([str(name) for name in schema.names]) if schema.named else slice(None)
+    order = np.argsort([str(name) for name in schema.names]) if schema.named else None
     values = {
         j: np.array([*map(_as_number, levels), np.nan]) for j, levels in schema.levels.items()
     }
-    total = data.reduce(partial(_digest, values, order), width=len(schema.names) * 4)
-    return f"{total % (1 << 64):016x}"
+    return data.reduce(partial(_digest, values, order)) % (1 << 64)
 
 
 def _as_number(label: Hashable) -> float:
@@ -30,12 +29,12 @@ def _as_number(label: Hashable) -> float:
     return float(label) if isinstance(label, Real) else zlib.crc32(str(label).encode()) + 0.5
 
 
-def _digest(values: dict[int, Array], order: Array | slice, block: Block) -> int:
-    total, step = 0, max(1, (1 << 20) // block.values.shape[1])
-    for start in range(0, len(block), step):
-        cells = Block(block.values[start : start + step]).floats.copy()
+def _digest(values: dict[int, Array], order: Array | None, block: Block) -> int:
+    cells = block.values
+    if values:
+        cells = block.floats.copy()
         for j, lookup in values.items():
             cells[:, j] = lookup[np.nan_to_num(cells[:, j], nan=-1).astype(int)]
-        counts = np.rint(np.fmod(block.weights[start : start + step] * 2**20, 2**63))
-        total += int(hash_rows(cells[:, order]) @ counts.astype(np.uint64))
-    return total
+    counts = np.rint(block.weights * 2**20)
+    counts = counts if counts.max(initial=0) < 2**63 else np.fmod(counts, 2**63)
+    return int(hash_rows(cells, order) @ counts.astype(np.uint64))

@@ -88,6 +88,10 @@ class Data(ABC):
         """
         return self.each(partial(Rows.reduce, job=job, width=width, least=least))
 
+    def marks(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw a point in each of `size` equal parts of the running weight."""
+        return (np.arange(size) + rng.random(size)) * (self.n_obs / size)
+
     def folded(self) -> Data:
         """Return the same data with repeated rows as weights, where that pays."""
         return self
@@ -224,7 +228,7 @@ class Rows(Data):
     def sample(self, size: int, rng: np.random.Generator) -> Rows:
         if self.n_rows <= size:
             return self
-        return self.at_weight((np.arange(size) + rng.random(size)) * (self.n_obs / size))
+        return self.at_weight(self.marks(size, rng))
 
     def at_weight(self, marks: Array) -> Rows:
         """Copy the rows in which these marks on the running weight fall, weighted by the hits."""
@@ -234,16 +238,14 @@ class Rows(Data):
         return Rows(self.schema, self.take(rows).block().values, self.missing, hits.astype(float))
 
     def folded(self) -> Rows:
-        if self.n_rows > 20_000 and not self.sparse:
+        if self.n_rows > 20_000:
             # Sorting every row only pays if repeats are common enough to show in a sample.
             probe = self.take(np.arange(0, self.n_rows, 1 + self.n_rows // 20_000))
             if len(np.unique(probe.map(_hashes))) > 0.8 * probe.n_rows:
                 return self
-        return self.patterns() or self
+        return self.patterns()
 
-    def patterns(self) -> Rows | None:
-        if self.sparse:
-            return None
+    def patterns(self) -> Rows:
         hashes = self.map(_hashes)
         order = np.argsort(hashes)
         hashes = hashes[order]
@@ -273,12 +275,12 @@ class Rows(Data):
 
 
 def _hashes(block: Block) -> Array:
-    return hash_rows(block.floats)
+    return hash_rows(block.values)
 
 
 def _some_distinct(enough: int, rows: Rows) -> list[int]:
     found: set[int] = set()
-    start, step, most = 0, 2 * enough, max(1, SMALL_CELLS // rows.cells.shape[1])
+    start, step, most = 0, 2 * enough, max(1, SMALL_CELLS // rows.row_cells)
     while start < rows.n_rows and len(found) < enough:
         step = min(4 * step, most)
         found.update(np.unique(_hashes(rows.block(start, start + step)))[:enough].tolist())

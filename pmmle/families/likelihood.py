@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pmmle.data import Data, Rows, read_new
-from pmmle.data.fingerprint import fingerprint
+from pmmle.data.fingerprint import digest
 from pmmle.errors import FitError, InputError
 from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
@@ -188,8 +188,10 @@ class FamilyLikelihood(Likelihood):
         chart, data = Chart(self.bound), self._folded
         sample = None
         if given is None or starts != 1:
-            sample = data.sample(sample_size(self.bound, data), rng)
+            size = sample_size(self.bound, data)
+            sample = data.sample(size, rng)
             sample = sample if sample is data else sample.folded()
+            data = sample if data.n_rows <= size else data
         summit, ends = Search(chart, data, runner).run(sample, given, starts, rng)
         params = ordered(summit.params) if model is None else aligned(chart, summit.params, model)
         ends = [replace(end, loglik=end.loglik + self._constant) for end in ends]
@@ -289,4 +291,4 @@ class FamilyLikelihood(Likelihood):
         return as_table(self.bound.schema, block.values), block.weights
 
     def fingerprint(self) -> str:
-        return fingerprint(self.data)
+        return f"{digest(self.data):016x}"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pmmle.data import Block, Rows, Schema
+from pmmle.data.block import join_cells
 from pmmle.errors import InputError
 from pmmle.families.bound import BoundFamily
 from pmmle.families.curvature import component
@@ -23,7 +24,7 @@ def simulate(bound: BoundFamily, params: Values, rows: Rows, rng: np.random.Gene
         _draw(bound, params, rows.block(start, start + step), rng)
         for start in range(0, rows.n_rows, step)
     ]
-    return as_table(bound.schema, _join(drawn))
+    return as_table(bound.schema, join_cells(drawn))
 
 
 def _unfolded(rows: Rows) -> Rows:
@@ -46,16 +47,8 @@ def _draw(bound: BoundFamily, params: Values, like: Block, rng: np.random.Genera
         bound.density.draw(component(params, k), Block(like.values[rows]), rng)
         for k, rows in enumerate(members)
     ]
-    drawn = _join(pieces, like.sparse)[np.argsort(np.concatenate(members))]
+    drawn = join_cells(pieces, like.sparse)[np.argsort(np.concatenate(members))]
     return drawn if like.seen is None else np.where(like.seen, drawn, np.nan)
-
-
-def _join(pieces: list[Any], sparse: bool = False) -> Any:
-    if not sparse and all(isinstance(piece, np.ndarray) for piece in pieces):
-        return np.concatenate(pieces)
-    from scipy.sparse import csr_array, vstack
-
-    return vstack([csr_array(piece) for piece in pieces], format="csr")
 
 
 def as_table(schema: Schema, cells: Any) -> Any:

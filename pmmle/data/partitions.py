@@ -1,0 +1,318 @@
+"""Dask arrays and data frames: each partition is read as `Rows` where it lives.
+
+A pass sends a job to every partition and merges what comes back. The rows stay put, but for a
+bounded sample on which a mixture's starts race.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+
+from pmmle.data.block import Array, Block, join_cells
+from pmmle.data.columns import library_of
+from pmmle.data.fingerprint import digest
+from pmmle.data.reading import Reader, learn, match, outline
+from pmmle.data.rows import Data, Rows, merge
+from pmmle.data.schema import Schema, merge_levels
+from pmmle.data.tables import Table, open_table
+from pmmle.errors import InputError
+
+# Simulating and converting to PyMC gather the rows, up to this many cells: 2 GB.
+MOST_GATHERED = 250_000_000
+
+# Counts of distinct rows are sufficient statistics. They are gathered up to this many cells.
+MOST_PATTERN_CELLS = 1 << 21
+
+# Results are merged this many at a time on the workers, so that few are held at once.
+FAN_IN = 8
+
+
+class Survey(NamedTuple):
+    """What the first pass found in one partition, of `length` rows of which `n_rows` count."""
+
+    length: int
+    n_rows: int = 0
+    n_obs: float = 0.0
+    missing: bool = False
+    seen: Any = False
+    levels: Any = None
+    digest: int = 0
+    refused: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions(Data):
+    """Data in partitions. ``load(*piece)`` gives the rows of one, and `surveys` describe them."""
+
+    schema: Schema
+    load: Callable[..., Rows]
+    pieces: Sequence[tuple[Any, ...]]
+    surveys: Sequence[Survey]
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return sum(survey.n_rows for survey in self.surveys)
+
+    @property
+    def n_obs(self) -> float:  # type: ignore[override]
+        return sum(survey.n_obs for survey in self.surveys)
+
+    @property
+    def missing(self) -> bool:  # type: ignore[override]
+        return any(survey.missing for survey in self.surveys)
+
+    def _tasks(self, job: Callable[[Rows], Any]) -> list[Any]:
+        return _tasks(partial(_on_rows, self.load, job), self.pieces)
+
+    def each[T](self, job: Callable[[Rows], T]) -> T:
+        tasks = self._tasks(job)
+        while len(tasks) > 1:
+            groups = (tasks[first : first + FAN_IN] for first in range(0, len(tasks), FAN_IN))
+            tasks = [dask.delayed(_merge_all)(*group) for group in groups]
+        result: T = tasks[0].compute()
+        return result
+
+    def map(self, job: Callable[[Block], Array], width: int = 1, least: int = 1) -> Any:
+        like = job(Block(np.zeros((1, len(self.schema.names)))))
+        tasks = self._tasks(partial(Rows.map, job=job, width=width, least=least))
+        shapes = [(survey.n_rows, *like.shape[1:]) for survey in self.surveys]
+        pairs = zip(tasks, shapes, strict=True)
+        return da.concatenate([da.from_delayed(task, shape, like.dtype) for task, shape in pairs])
+
+    def sample(self, size: int, rng: np.random.Generator) -> Rows:
+        if self.n_rows <= size:
+            return self.in_memory()
+        marks = self.marks(size, rng)
+        ends = np.cumsum([survey.n_obs for survey in self.surveys])
+        shares = np.split(marks, np.searchsorted(marks, ends[:-1]))
+        pieces = [
+            (own - (end - survey.n_obs), *piece)
+            for own, end, survey, piece in zip(shares, ends, self.surveys, self.pieces, strict=True)
+            if len(own)
+        ]
+        return self._joined(dask.compute(*_tasks(partial(_at_weight, self.load), pieces)))
+
+    def in_memory(self) -> Rows:
+        if self.n_rows * len(self.schema.names) > MOST_GATHERED:
+            raise InputError(
+                f"This needs all {self.n_rows:,} rows in memory, which is past the limit of "
+                f"{MOST_GATHERED:,} cells. Do it on the fit of a sample of the rows."
+            )
+        return self._joined(self.each(_copied))
+
+    def group(self, code: int) -> Partitions:
+        load = partial(_group, self.load, code)
+        surveys = dask.compute(*_tasks(partial(_on_rows, load, _describe), self.pieces))
+        return replace(self, load=load, surveys=surveys)
+
+    def folded(self) -> Data:
+        return self._patterns(shrink=10) or self
+
+    def patterns(self) -> Rows | None:
+        return self._patterns(shrink=1)
+
+    def _patterns(self, shrink: int) -> Rows | None:
+        """Gather the counts of the distinct rows, if they are few and `shrink` times fewer."""
+        most = MOST_PATTERN_CELLS // len(self.schema.names) // len(self.pieces)
+        counted = self.each(partial(_counted, most, shrink))
+        return None if None in counted else self._joined(counted).patterns()
+
+    def _joined(self, parts: Sequence[Rows]) -> Rows:
+        blocks = [part.block() for part in parts]
+        groups = [part.groups for part in parts if part.groups is not None]
+        weighted = any(part.weights is not None for part in parts)
+        return Rows(
+            self.schema,
+            join_cells([block.values for block in blocks]),
+            self.missing,
+            np.concatenate([block.weights for block in blocks]) if weighted else None,
+            np.concatenate(groups) if groups else None,
+        )
+
+
+def read_partitions(family: Reader, data: Any, weights: Any, groups: Any) -> tuple[Data, Array]:
+    """Check every partition in one pass. Return the data, and which columns hold any value."""
+    schema = outline(family, _header(data), weights)
+    if hasattr(data, "columns"):  # Dask then reads no other column.
+        data = data[[*schema.names, *[weights] * isinstance(weights, str)]]
+    tables = _partitions(data)
+    beside = [
+        _beside(each, data, tables, name)
+        for each, name in [(weights, "weights"), (groups, "labels")]
+    ]
+    pieces = list(zip(tables, *beside, strict=True))
+    surveys = _survey(partial(_learn, schema), pieces)
+    schema = replace(schema, levels={j: _levels(surveys, j) for j in schema.label_columns})
+    pieces = [(survey.digest, *piece) for survey, piece in zip(surveys, pieces, strict=True)]
+    seen = reduce(np.logical_or, [survey.seen for survey in surveys])
+    return Partitions(schema, partial(_load, schema), pieces, surveys), seen
+
+
+def read_new_partitions(schema: Schema, data: Any, strict: bool) -> Data:
+    """Check every partition of new rows against `schema`, in one pass."""
+    schema.locate(_header(data))
+    pieces = [(table,) for table in _partitions(data)]
+    surveys = _survey(partial(_match, schema, strict), pieces)
+    return Partitions(schema, partial(_load_new, schema, strict), pieces, surveys)
+
+
+def _header(data: Any) -> Table:
+    """Open a table with the same columns and no rows."""
+    if isinstance(data, da.Array):
+        if np.isnan(data.shape[1:]).any():
+            raise InputError("The array's width is unknown. Call compute_chunk_sizes() first.")
+        return open_table(np.empty((0, *data.shape[1:])))
+    if not hasattr(data, "index"):
+        raise InputError(f"Dask data must be an array or a data frame, not {type(data).__name__}.")
+    import pandas as pd
+
+    frame = hasattr(data, "columns")
+    return open_table(pd.DataFrame(columns=data.columns) if frame else pd.Series(name=data.name))
+
+
+def _partitions(data: Any) -> list[Any]:
+    if isinstance(data, da.Array):
+        whole_rows = data.rechunk({1: -1}) if data.ndim > 1 and data.numblocks[1] > 1 else data
+        return list(whole_rows.to_delayed().ravel())
+    return list(data.to_delayed())
+
+
+def _beside(vector: Any, data: Any, tables: list[Any], name: str) -> list[Any]:
+    """Split weights or groups as the table is split."""
+    if vector is None or isinstance(vector, str):
+        return [vector] * len(tables)
+    array = isinstance(data, da.Array)
+    if library_of(vector) == "dask" and not array and vector.npartitions == len(tables):
+        if not isinstance(vector, da.Array) or np.isnan(vector.shape[0]):
+            return _partitions(vector)
+    if hasattr(vector, "iloc") and not array and not _in_order(vector.index, data):
+        raise InputError(
+            f"The index of the {name} does not match that of the data. Make them a column of the "
+            "Dask data frame, or pass an array to pair them by position."
+        )
+    lengths = data.chunks[0] if array else (np.nan,)
+    if np.isnan(lengths).any():
+        lengths = dask.compute(*map(dask.delayed(len), tables))
+    if library_of(vector) != "dask":
+        vector = da.from_array(np.atleast_1d(np.asarray(vector)), chunks=-1, name=False)
+    elif not isinstance(vector, da.Array):
+        vector = vector.to_dask_array(lengths=True)
+    if np.isnan(vector.shape[0]):
+        vector = vector.copy().compute_chunk_sizes()
+    if len(vector) != sum(lengths):
+        raise InputError(f"There are {len(vector)} {name} for {sum(lengths)} rows. Give one each.")
+    ends = np.cumsum(lengths)
+    return [vector[end - length : end] for length, end in zip(lengths, ends, strict=True)]
+
+
+def _in_order(index: Any, frame: Any) -> bool:
+    return bool(library_of(index) == "dask" or index.equals(frame.index.compute()))
+
+
+def _tasks(function: Callable[..., Any], pieces: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Delay a call for each piece. One node holds `function`, so it travels once per worker."""
+    shared = dask.delayed([function], name=f"pmmle-job-{uuid.uuid4().hex}", traverse=False)
+    return [dask.delayed(_partition)(shared, *piece) for piece in pieces]
+
+
+def _survey(job: Callable[..., Survey], pieces: Sequence[tuple[Any, ...]]) -> Sequence[Survey]:
+    """Survey all partitions. The first that is refused is read again, to number its rows."""
+    surveys: Sequence[Survey] = dask.compute(*_tasks(partial(_try, job, None), pieces))
+    first_row = 0
+    for piece, survey in zip(pieces, surveys, strict=True):
+        if survey.refused:
+            raise _tasks(partial(_try, job, first_row), [piece])[0].compute()
+        first_row += survey.length
+    return surveys
+
+
+def _levels(surveys: Sequence[Survey], column: int) -> tuple[Any, ...]:
+    orders, used = zip(*(survey.levels[column] for survey in surveys), strict=True)
+    present = set().union(*used)
+    return tuple(label for label in merge_levels(orders) if label in present)
+
+
+# What runs on the workers
+
+
+def _partition(shared: list[Callable[..., Any]], *piece: Any) -> Any:
+    return shared[0](*piece)
+
+
+def _on_rows(load: Callable[..., Rows], job: Callable[[Rows], Any], *piece: Any) -> Any:
+    return job(load(*piece))
+
+
+def _merge_all(*results: Any) -> Any:
+    return reduce(merge, results)
+
+
+def _try(job: Callable[..., Survey], first_row: int | None, data: Any, *rest: Any) -> Any:
+    table = open_table(data)
+    table.first_row = first_row or 0
+    try:
+        return job(table, *rest)
+    except InputError as error:
+        return Survey(table.n_rows, refused=True) if first_row is None else error
+
+
+def _describe(rows: Rows) -> Survey:
+    return Survey(rows.n_rows, rows.n_rows, rows.n_obs, rows.missing)
+
+
+def _learn(schema: Schema, table: Table, weights: Any, groups: Any) -> Survey:
+    rows, gaps = learn(table, schema, weights, groups)
+    levels = {}
+    for j, used in rows.schema.levels.items():
+        coded = table.coded(schema.locate(table)[j])
+        levels[j] = (tuple(dict.fromkeys(coded.labels)) if coded.ordered else used), used
+    seen = gaps.seen_columns & (rows.n_rows > 0)
+    return _describe(rows)._replace(
+        length=table.n_rows, seen=seen, levels=levels, digest=digest(rows)
+    )
+
+
+def _match(schema: Schema, strict: bool, table: Table) -> Survey:
+    return _describe(match(table, schema, strict))
+
+
+def _load(schema: Schema, expected: int, data: Any, weights: Any, groups: Any) -> Rows:
+    rows, _ = learn(open_table(data), schema, weights, groups, known_levels=True)
+    if digest(rows) != expected:
+        raise InputError(
+            "A partition no longer holds the rows that were fitted: its source was changed, or it "
+            "is computed at random. Fit it again, after persist() if it is random."
+        )
+    return rows
+
+
+def _load_new(schema: Schema, strict: bool, data: Any) -> Rows:
+    return match(open_table(data), schema, strict)
+
+
+def _group(load: Callable[..., Rows], code: int, *piece: Any) -> Rows:
+    return load(*piece).group(code)
+
+
+def _at_weight(load: Callable[..., Rows], marks: Array, *piece: Any) -> Rows:
+    return load(*piece).at_weight(marks)
+
+
+def _copied(rows: Rows) -> list[Rows]:
+    return [replace(rows, cells=rows.block().values, index=None)]
+
+
+def _counted(most: int, shrink: int, rows: Rows) -> list[Rows | None]:
+    if not rows.n_rows:
+        return [_copied(rows)[0]]
+    counts = rows.folded() if shrink > 1 else rows.patterns()
+    few = counts is not None and counts.n_rows <= min(most, rows.n_rows / shrink)
+    return [counts if few else None]
