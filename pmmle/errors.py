@@ -1,6 +1,7 @@
 """The exceptions and the warning that pmmle raises, and the wording they share."""
 
 import difflib
+import functools
 import os
 import warnings
 from collections.abc import Iterable
@@ -20,7 +21,9 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's line, however deep the call."""
-    warnings.warn(message, FitWarning, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+    # functools is on the stack when a cached property warns.
+    ours = os.path.dirname(__file__) + os.sep, functools.__file__.removesuffix(".py")
+    warnings.warn(message, FitWarning, skip_file_prefixes=ours)
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:

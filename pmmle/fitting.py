@@ -104,8 +104,8 @@ def fit(
         likelihood, peak = solve_family(model, data, weights=weights, **search)
         estimate, due = Estimate(likelihood, peak, runner), likelihood.verdict_due(peak)
     else:
-        from pmmle.graph.solve import solve_model
         from pmmle.graph.snapshot import resolve_model
+        from pmmle.graph.solve import solve_model
 
         model = resolve_model(model)
         _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")

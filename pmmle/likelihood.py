@@ -6,6 +6,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -86,6 +87,23 @@ class Space:
     @property
     def dimension(self) -> int:
         return self.size - sum(len(rows) for rows in self.simplexes)
+
+    @cached_property
+    def bounded(self) -> Array:
+        """Mask the logs and logits."""
+        return self.floor | self.ceiling
+
+    @cached_property
+    def scales(self) -> Array:
+        """Mask the logs of quantities that may grow without limit."""
+        mask = self.floor & ~self.ceiling
+        for rows in self.simplexes:
+            mask[rows] = False
+        return mask
+
+    def closed(self, ways: Array) -> Array:
+        """Mask the coordinates that end at an edge when they move with the signs of `ways`."""
+        return (self.floor & (ways < 0)) | (self.ceiling & (ways > 0))
 
     def movable(self, x: Array) -> Array:
         """Mask out each simplex's largest coordinate, which never needs to move."""
@@ -196,7 +214,10 @@ class Likelihood(Objective):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Digest the observed values, so that fits of different data can be told apart."""
+        """Digest the observed values, so that fits of different data can be told apart.
+
+        Several digests, from coarse to fine, are joined by slashes.
+        """
 
     def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
         """Return one element of a variable, by its flat index, and that element's gradient."""
@@ -223,7 +244,7 @@ class Likelihood(Objective):
         """Say whether `null` lies in this model's regular interior, as chi-squared requires."""
         return True
 
-    def criteria(self, peak: Peak) -> dict[str, float]:
+    def criteria(self, peak: Peak, n_params: int) -> dict[str, float]:
         """Return further measures of fit: ``icl``, ``entropy``, ``g2``, ``chi2``, ``df_resid``."""
         return {}
 

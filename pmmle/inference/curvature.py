@@ -76,7 +76,7 @@ def measure(
 ) -> Curvature:
     """Measure the curvature over the `free` coordinates, given a `guess` at their scale."""
     space, size = objective.space, len(x)
-    bounded = space.floor | space.ceiling
+    bounded = space.bounded
     index = np.flatnonzero(free)
     probes = np.zeros((size, len(index)))
     probes[index, np.arange(len(index))] = guess[index]
@@ -86,6 +86,9 @@ def measure(
     diagonal = np.zeros(size)
     diagonal[index] = matrix.diagonal()
     numb = free & bounded & (np.abs(diagonal) < 4 * NUMB) & (np.abs(gradient) < NUMB)
+    # A shape parameter on its way to infinity must stop early, before its gamma functions cancel.
+    fading = (gradient > 0) & (gradient < min(1e-6 * (10 + abs(value)), 1e-2))
+    numb |= space.scales & fading & (decay(gradient, diagonal) > 0)
     if numb.any():
         matrix, index = matrix[np.ix_(~numb[index], ~numb[index])], index[~numb[index]]
 
@@ -98,6 +101,13 @@ def measure(
     directions[index] = turn * scale[index, None]
     _resolve_weak(objective, x, gradient, scale, directions, strengths)
     return Curvature(scale, directions, strengths, diagonal, numb)
+
+
+def decay(gradient: Array, diagonal: Array) -> Array:
+    """Return k where the likelihood nears its limit as exp(-k |x|), with k of 1 or 2; else 0."""
+    rate = diagonal / np.where(gradient == 0, np.inf, np.abs(gradient))
+    nearest = rate.round().clip(1, 2)
+    return np.where(np.abs(rate - nearest) < 0.05, nearest, 0.0)
 
 
 def _balance(matrix: Array, weights: Array, guess: Array) -> Array:

@@ -47,16 +47,13 @@ def difference_information(
     objective: Objective, x: Array, gradient: Array, directions: Array, reach: float
 ) -> Array:
     """Return minus the Hessian times `directions`, from gradients `reach` standard errors apart."""
-    bounded = objective.space.floor | objective.space.ceiling
-    columns = [_column(objective, x, gradient, way, reach, bounded) for way in directions.T]
+    columns = [_column(objective, x, gradient, way, reach) for way in directions.T]
     return np.array(columns).reshape(directions.shape[::-1]).T
 
 
-def _column(
-    objective: Objective, x: Array, gradient: Array, way: Array, reach: float, bounded: Array
-) -> Array:
+def _column(objective: Objective, x: Array, gradient: Array, way: Array, reach: float) -> Array:
     # A log or logit bends within one unit, however little the likelihood cares.
-    longest = min(1e9, 3 * reach / (np.abs(way[bounded]).max(initial=0.0) + 1e-300))
+    longest = min(1e9, 3 * reach / (np.abs(way[objective.space.bounded]).max(initial=0.0) + 1e-300))
     step, column = min(reach, longest), np.zeros_like(x)
     for _ in range(_TRIES):
         ahead, behind = x + step * way, x - step * way
@@ -74,3 +71,17 @@ def _column(
             break
         step = max(better, step / 1e3)
     return column
+
+
+def difference_slopes(
+    values: Callable[[Array], list[Array]], x: Array, directions: Array
+) -> list[Array]:
+    """Differentiate several arrays along `directions`, each about one standard error long."""
+    columns = [
+        [
+            (np.asarray(ahead, dtype=float) - behind) / 2e-4
+            for ahead, behind in zip(values(x + 1e-4 * way), values(x - 1e-4 * way), strict=True)
+        ]
+        for way in directions.T
+    ]
+    return [np.stack(slopes, axis=-1) for slopes in zip(*columns, strict=True)]

@@ -59,6 +59,17 @@ class Estimate:
         return any((status == UNBOUNDED).any() for status in self.verdict.status.values())
 
     @cached_property
+    def has_finite_top(self) -> bool:
+        """Whether the log-likelihood is the highest there is, be it only reached in a limit."""
+        if self.verdict.converged or self.likelihood.known_verdict(self.peak):
+            return self.verdict.converged
+        return self.examination.shape.finite_limit
+
+    @cached_property
+    def criteria(self) -> dict[str, float]:
+        return self.likelihood.criteria(self.peak, self.n_params)
+
+    @cached_property
     def n_params(self) -> int:
         known = self.likelihood.known_dimension()
         if known is not None:

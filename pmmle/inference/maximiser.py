@@ -1,5 +1,6 @@
 """The climb from one start to a point that has been checked, not merely reached."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from pmmle.inference.rough import obstacles, scramble
 from pmmle.inference.steps import (
     FARTHEST,
     Point,
+    bfgs,
     damped_step,
     fine_step,
     quasi_newton,
@@ -22,6 +24,8 @@ from pmmle.likelihood import Array, Objective
 CLOSE = 1e-11
 # When the last digit of a parameter moves the log-likelihood this much, the fit is exact.
 EXACT_FIT = 0.2
+# Drift is judged over this many iterations.
+_WINDOW = 16
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,15 @@ class Summit:
 
     Attributes
     ----------
-    outcome : {"converged", "stopped", "unbounded"}
-        ``"unbounded"`` means that the likelihood itself runs to infinity.
+    outcome : {"converged", "stopped", "unbounded", "drifting"}
+        ``"unbounded"`` means that the likelihood itself runs to infinity, and ``"drifting"`` that
+        the parameters do, along a valley that keeps rising ever more slowly.
     ends : array
         -1 or +1 for numb coordinates whose likelihood rises all the way to that end.
     walled, kinked : boolean arrays
         Coordinates that rest against impossible values, or on a corner.
+    origin : array
+        Where the climb began or, if it drifts, where it was a little while ago.
     """
 
     x: Array
@@ -48,6 +55,14 @@ class Summit:
     kinked: Array
     path: Array
     origin: Array
+
+    def whitening(self) -> Array | None:
+        """Return axes one standard error long, if this is a plain maximum in the interior."""
+        curvature = self.curvature
+        held = (curvature.numb | self.walled | self.kinked).any()
+        if self.outcome != "converged" or held or (curvature.strengths < 1e-12).any():
+            return None
+        return np.asarray(curvature.directions / np.sqrt(curvature.strengths))
 
 
 @dataclass(frozen=True)
@@ -78,6 +93,20 @@ def maximise(
         return _Climb(objective, x, effort, scale).run()
 
 
+def quick_climb(objective: Objective, x: Array, axes: Array | None) -> Point | None:
+    """Climb with no Hessian, on the `axes` of a like problem. None means that it takes more."""
+    if axes is None:
+        return None
+    with np.errstate(all="ignore"):
+        start = visit(objective, x)
+        if start.value == -np.inf:
+            return None
+        point, arrived = bfgs(objective, start, axes, 30, CLOSE)
+    # A log or logit that moved far may be sliding to an edge, which takes a full climb to reach.
+    stayed = (np.abs(point.x - x)[objective.space.bounded] < 4).all()
+    return point if arrived and stayed else None
+
+
 class _Climb:
     def __init__(self, objective: Objective, x: Array, effort: Effort, scale: Array | None) -> None:
         self.objective, self.effort, self.origin = objective, effort, x
@@ -87,6 +116,7 @@ class _Climb:
         self.ends = np.zeros(len(x))
         self.walled = self.kinked = np.zeros(len(x), dtype=bool)
         self.path = [self.here.value]
+        self.trail = deque([x], maxlen=_WINDOW + 1)
         self.scrambled_at = -np.inf
 
     def run(self) -> Summit:
@@ -97,6 +127,7 @@ class _Climb:
             self.look()
             outcome = self.move() if len(self.path) <= self.effort.iterations else self.give_up()
             self.path.append(self.here.value)
+            self.trail.append(self.here.x)
         return Summit(
             *(self.here.x, self.here.value, self.gradient, self.curvature, outcome),
             *(self.ends, self.walled, self.kinked, np.array(self.path), self.origin),
@@ -123,6 +154,9 @@ class _Climb:
         distance = curvature.distance(gradient)
         if distance < self.effort.close:
             return self.finish()
+        if self.drifting():
+            self.origin = self.trail[0]
+            return "drifting"
         if distance < 1e3 * noticeable(here.value) and (
             fine := fine_step(objective, here, gradient, curvature, 0.9)
         ):
@@ -140,9 +174,19 @@ class _Climb:
         return None
 
     def at_the_limit(self) -> bool:
-        space, x = self.objective.space, self.here.x
-        far_out = (space.floor | space.ceiling) & (np.abs(x) >= FARTHEST)
+        x = self.here.x
+        far_out = self.objective.space.bounded & (np.abs(x) >= FARTHEST)
         return bool((far_out & (self.gradient * np.sign(x) > 0.1)).any())
+
+    def drifting(self) -> bool:
+        """Say whether a parameter keeps growing by large factors for ever smaller gains."""
+        if len(self.trail) <= _WINDOW:
+            return False
+        early, late = np.diff(self.path[-_WINDOW - 1 :: _WINDOW // 2])
+        space, trail = self.objective.space, np.array(self.trail)
+        sizes = np.where(space.bounded, trail, np.log(np.abs(trail)))
+        growing = (np.diff(sizes, axis=0) > 0).all(axis=0) & (sizes[-1] - sizes[0] > 0.2)
+        return bool(0 < late < early < 1e-5 and (growing & (space.scales | ~space.bounded)).any())
 
     def crawling(self) -> bool:
         """Say whether steps have shrunk to nothing, as they do at a kink or a wall."""

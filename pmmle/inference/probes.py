@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from pmmle.inference.curvature import LEVEL, Curvature
+from pmmle.inference.curvature import LEVEL, Curvature, decay
 from pmmle.inference.steps import Point, rounding, stretch, visit
 from pmmle.likelihood import Array, Objective
+
+_LENGTHS = 4.0 ** np.arange(-8, 10)
 
 
 def noticeable(value: float) -> float:
@@ -32,17 +34,9 @@ def calibrate(objective: Objective, here: Point, blocks: list[Array]) -> Point:
     return here
 
 
-def _decay(gradient: Array, curvature: Curvature) -> Array:
-    """Return k where the likelihood nears its limit as exp(-k |x|), with k of 1 or 2; else 0."""
-    rate = curvature.diagonal / np.where(gradient == 0, np.inf, np.abs(gradient))
-    nearest = rate.round().clip(1, 2)
-    return np.where(np.abs(rate - nearest) < 0.05, nearest, 0.0)
-
-
 def leap(objective: Objective, here: Point, gradient: Array, curvature: Curvature) -> Point:
     """Send the coordinates that are sliding to an edge all the way, if nothing is lost."""
-    space, rate = objective.space, _decay(gradient, curvature)
-    closed = np.where(gradient < 0, space.floor, space.ceiling)
+    closed, rate = objective.space.closed(gradient), decay(gradient, curvature.diagonal)
     sliding = closed & (rate > 0) & (np.abs(gradient) < 1e-2) & (np.abs(gradient) > 1e-13)
     if not sliding.any():
         return here
@@ -77,20 +71,25 @@ def settle_numb(
     the likelihood rises all the way to that end, and 0 where it is level.
     """
     # An exact exponential decay cannot be rounding error, so its slope's sign is trusted.
-    sure = curvature.numb & (_decay(gradient, curvature) > 0)
+    sure = curvature.numb & (decay(gradient, curvature.diagonal) > 0)
     ends = np.where(sure, np.sign(gradient), 0.0)
     best = here
     for index in np.flatnonzero(curvature.numb & ~sure):
         falls = []
         for sign in 1.0, -1.0:
             point = walk(objective, best, index, sign, noticeable(here.value))
-            if point is not None and point.value > best.value:
+            if point is not None and _really_higher(objective, point, best):
                 best = _ascend(objective, point, index, sign)
                 break
             falls.append(point is not None)
         else:
             ends[index] = falls[1] - falls[0]
     return best, ends
+
+
+def _really_higher(objective: Objective, point: Point, other: Point) -> bool:
+    """Say whether `point` is higher by more than the rounding error far out can explain."""
+    return point.value > other.value and point.value - other.value > 5 * jitter(objective, point)
 
 
 def _ascend(objective: Objective, here: Point, index: int, sign: float) -> Point:
@@ -109,7 +108,7 @@ def escape(objective: Objective, here: Point, curvature: Curvature, far: bool) -
     With `far`, level directions are searched at every length too: a step function has neither
     slope nor curvature, and a product of three zeros has none either.
     """
-    rng = np.random.default_rng(0)
+    rng, bounded = np.random.default_rng(0), objective.space.bounded
     rising = np.flatnonzero(curvature.strengths < -1e-9)
     ways = [curvature.directions[:, i] for i in rising[np.argsort(curvature.strengths[rising])][:2]]
     level = curvature.directions[:, np.abs(curvature.strengths) <= LEVEL]
@@ -119,12 +118,12 @@ def escape(objective: Objective, here: Point, curvature: Curvature, far: bool) -
     for way in ways:
         best = here
         for sign in 1.0, -1.0:
-            for length in 4.0 ** np.arange(-8, 10):
+            for length in _LENGTHS[_LENGTHS * np.abs(way[bounded]).max(initial=0.0) < 20]:
                 point = visit(objective, here.x + sign * length * way)
                 if point.value > best.value + 1e3 * noticeable(here.value):
                     best = point
                 elif point.value < best.value - 100:
                     break
-        if best is not here:
+        if best is not here and _really_higher(objective, best, here):
             return best
     return here

@@ -33,15 +33,13 @@ def _generic_point(likelihood: Likelihood, terrain: Terrain) -> Array | None:
     for way in terrain.running.T:
         lead = np.abs(way).argmax()
         centre -= way * centre[lead] / way[lead]
-    logits = space.floor & space.ceiling
-    for rows in space.simplexes:
-        logits[rows] = True
+    logits = space.bounded & ~space.scales
     centre[logits | terrain.edges.any(axis=1)] = 0.0
     # One row's worth of uncertainty is a large move in any units.
     directions = np.hstack([terrain.inside, terrain.level])
     spread = np.linalg.norm(directions, axis=1) * np.sqrt(max(likelihood.n_obs, 1.0)) / 2
     spread = np.where(terrain.running.any(axis=1), np.abs(terrain.x) / 50, spread)
-    spread = np.where(logits, 1.0, np.where(space.floor | space.ceiling, 0.5, spread))
+    spread = np.where(logits, 1.0, np.where(space.scales, 0.5, spread))
     for shrink in 1.0, 1.0, 0.3, 0.1, 0.01:
         x = centre + shrink * spread * rng.normal(size=space.size)
         if np.isfinite(likelihood.value(x)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmmle.inference.steps import Point, rounding, visit
+from pmmle.inference.steps import Point, bfgs, rounding, visit
 from pmmle.likelihood import Array, Objective
 
 # Nelder-Mead needs too many evaluations to be of use on more coordinates than this.
@@ -12,7 +12,7 @@ _MOST_FOR_SIMPLEX = 12
 def scramble(objective: Objective, here: Point, basis: Array) -> Point:
     """Climb along the columns of `basis` by methods that need no smoothness."""
     for _ in range(3):
-        before, here = here, _bfgs(objective, here, basis)
+        before, here = here, bfgs(objective, here, basis, 100 + 60 * basis.shape[1])[0]
         if basis.shape[1] <= _MOST_FOR_SIMPLEX:
             here = _nelder_mead(objective, here, basis)
         if here.value - before.value < 1e-9:
@@ -33,34 +33,6 @@ def _nelder_mead(objective: Objective, here: Point, basis: Array) -> Point:
         options=options,
     )
     return visit(objective, here.x + basis @ result.x) if result.fun < 0 else here
-
-
-def _bfgs(objective: Objective, here: Point, basis: Array) -> Point:
-    """Run BFGS with a weak Wolfe search, which converges at kinks (Lewis and Overton, 2013).
-
-    SciPy's line searches ask for a small slope, and no point on a kink has one.
-    """
-    inverse = np.eye(basis.shape[1])
-    slope = objective.gradient(here.x)[1] @ basis
-    for _ in range(100 + 60 * len(slope)):
-        way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
-        for _ in range(45):
-            x = here.x + basis @ (length * way)
-            value, gradient = objective.gradient(x)
-            if not value > here.value + 1e-6 * length * (slope @ way):
-                long = length
-            elif gradient @ basis @ way > 0.5 * (slope @ way):
-                short = length
-            else:
-                break
-            length = (short + long) / 2 if long < np.inf else 2 * length
-        else:
-            return visit(objective, here.x + basis @ (short * way))
-        step, change = length * way, slope - gradient @ basis
-        shear = np.eye(len(step)) - np.outer(step, change) / (step @ change)
-        inverse = shear @ inverse @ shear.T + np.outer(step, step) / (step @ change)
-        here, slope = Point(x, value), gradient @ basis
-    return here
 
 
 def obstacles(

@@ -10,6 +10,8 @@ from pmmle.likelihood import Array, Objective
 
 # Logs and logits stay within this, so that their squares and cubes stay finite.
 FARTHEST = 115.0
+# No step multiplies a positive quantity by more than e to this power.
+_STRIDE = 8.0
 _DAMPINGS = np.append(10.0 ** np.arange(16, -26, -0.25), 0.0)
 
 
@@ -23,8 +25,7 @@ class Point:
 
 def visit(objective: Objective, x: Array) -> Point:
     """Evaluate `x`, with its logs and logits kept in range."""
-    space = objective.space
-    x = np.where(space.floor | space.ceiling, x.clip(-FARTHEST, FARTHEST), x)
+    x = np.where(objective.space.bounded, x.clip(-FARTHEST, FARTHEST), x)
     value = objective.value(x) if np.isfinite(x).all() else np.nan
     return Point(x, value if np.isfinite(value) else -np.inf)
 
@@ -40,6 +41,8 @@ def damped_step(
     """Take a Levenberg-Marquardt step. Return the point and the next damping, or None if stuck."""
     pull, sizes = curvature.pull(gradient), curvature.sizes
     moves = pull / (sizes + _DAMPINGS[:, None])
+    strides = np.abs(moves @ curvature.directions[objective.space.bounded].T).max(1, initial=0.0)
+    moves = moves[: max(1, np.argmax(np.append(strides, np.inf) > _STRIDE))]
     lengths = np.sqrt((moves**2).sum(axis=1))
     promises = moves @ pull - moves**2 @ sizes / 2
 
@@ -61,7 +64,7 @@ def damped_step(
             point = corrected
         return point, (point.value - here.value) / promises[rung]
 
-    rung = rung_for(1.1 * lengths[np.searchsorted(-_DAMPINGS, -damping)])
+    rung = rung_for(1.1 * lengths[min(np.searchsorted(-_DAMPINGS, -damping), len(lengths) - 1)])
     point, ratio = attempt(rung)
     shortened = False
     while not ratio > 0.05:
@@ -83,8 +86,10 @@ def damped_step(
 def stretch(objective: Objective, origin: Array, point: Point) -> Point:
     """Double the step from `origin` to `point` for as long as that pays."""
     for _ in range(60):
-        further = visit(objective, 2 * point.x - origin)
-        if further.value <= point.value + 1e-6:
+        step = point.x - origin
+        stride = np.abs(step[objective.space.bounded]).max(initial=_STRIDE)
+        further = visit(objective, point.x + step * _STRIDE / stride)
+        if further.value <= point.value + 0.5:
             break
         point = further
     return point
@@ -100,6 +105,41 @@ def fine_step(
     if closer and value > here.value - 1e-7 - 100 * rounding(value):
         return Point(x, value), slopes
     return None
+
+
+def bfgs(
+    objective: Objective, here: Point, basis: Array, iterations: int, close: float = 0.0
+) -> tuple[Point, bool]:
+    """Run BFGS along the columns of `basis`, and say whether it came `close` to a maximum.
+
+    Its weak Wolfe search converges at kinks too (Lewis and Overton, 2013). SciPy's searches ask
+    for a small slope, which no point on a kink has.
+    """
+    inverse = np.eye(basis.shape[1])
+    slope = objective.gradient(here.x)[1] @ basis
+    slack = 10 * rounding(here.value) if close else 0.0
+    for _ in range(iterations):
+        way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
+        if max(slope @ way, slope @ slope) <= close:
+            return here, True
+        for _ in range(45):
+            x = here.x + basis @ (length * way)
+            value, gradient = objective.gradient(x)
+            if not here.value + 1e-6 * length * (slope @ way) - slack < value < np.inf:
+                long = length
+            elif gradient @ basis @ way > 0.7 * (slope @ way):
+                short = length
+            else:
+                break
+            length = (short + long) / 2 if long < np.inf else 2 * length
+        else:
+            return visit(objective, here.x + basis @ (short * way)), False
+        step, change = length * way, slope - gradient @ basis
+        bend, image = step @ change, inverse @ change
+        half = np.outer(step, (1 + change @ image / bend) * step / 2 - image) / bend
+        inverse += half + half.T
+        here, slope = Point(x, value), gradient @ basis
+    return here, False
 
 
 def quasi_newton(objective: Objective, here: Point, curvature: Curvature | None) -> Point:

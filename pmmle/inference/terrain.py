@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmmle.inference.curvature import LEVEL, information, reach
-from pmmle.inference.maximiser import Effort, Summit, maximise
+from pmmle.inference.maximiser import Summit
 from pmmle.inference.probes import jitter
 from pmmle.inference.steps import FARTHEST, Point, visit
 from pmmle.likelihood import Array, Likelihood, Objective
@@ -28,6 +28,8 @@ class Terrain:
         Where the likelihood is level, rises for ever, becomes impossible, or meets a constraint.
     finite_limit : bool
         Whether the parameters run off while the likelihood stays bounded.
+    shortfall : float
+        What the likelihood would still gain as they do.
     """
 
     x: Array
@@ -41,6 +43,8 @@ class Terrain:
     edges: Array
     converged: bool
     finite_limit: bool
+    shortfall: float
+    scale: Array
 
     @property
     def regular(self) -> bool:
@@ -50,18 +54,19 @@ class Terrain:
 def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
     """Classify every direction around `summit`."""
     space, curvature, ends = likelihood.space, summit.curvature, summit.ends
-    closed = np.where(ends < 0, space.floor, space.ceiling) & (ends != 0)
+    closed = space.closed(ends)
     running = _units(curvature.scale, (ends != 0) & ~closed)
     level = _units(curvature.scale, curvature.numb & (ends == 0))
     axes = np.empty((space.size, 0))
 
     if summit.outcome == "unbounded":
         running = np.hstack([running, _units(curvature.scale, _collapsed(likelihood, summit))])
-    elif summit.outcome == "stopped":
-        running = np.hstack([running, _still_running(likelihood, summit)])
-    elif summit.kinked.any():
+    elif summit.outcome == "drifting":
+        drift = _orthonormal((summit.x - summit.origin)[:, None], curvature.scale)
+        axes, running = _split(likelihood, summit)[0], np.hstack([running, drift])
+    elif summit.outcome == "converged" and summit.kinked.any():
         axes = _axes_from_scores(likelihood, summit)
-    else:
+    elif summit.outcome == "converged":
         axes, irregular = _split(likelihood, summit)
         away = _way_out(likelihood, summit, irregular)
         running, level = np.hstack([running, away]), np.hstack([level, irregular])
@@ -76,7 +81,9 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
         walls=_units(curvature.scale, summit.walled),
         edges=_units(curvature.scale, closed),
         converged=summit.outcome == "converged" and not running.size,
-        finite_limit=summit.outcome == "converged" and bool(running.size),
+        finite_limit=summit.outcome in ("converged", "drifting") and bool(running.size),
+        shortfall=float(np.abs(summit.gradient[curvature.numb]).sum()),
+        scale=curvature.scale,
     )
 
 
@@ -150,12 +157,11 @@ def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:
     for travelled in (x, x - summit.origin) if irregular.size else ():
         way = irregular @ (irregular.T @ (travelled / scale**2))
         length = np.linalg.norm(way / scale)
-        beyond = [visit(objective, x + times * way).value for times in (1, 10)]
+        most = min(10.0, 8 / np.abs(way[space.bounded]).max(initial=0.1))
+        beyond = [visit(objective, x + times * way).value for times in (most / 10, most)]
         risen = visit(objective, x - way).value < summit.value - _CLEAR
         # Sliding to an edge is not running off.
-        is_open = ~np.where(way < 0, space.floor, space.ceiling) & (
-            np.abs(way / scale) > 1e-3 * length
-        )
+        is_open = ~space.closed(way) & (np.abs(way / scale) > 1e-3 * length)
         if risen and min(beyond) > summit.value - _CLEAR and is_open.any():
             return np.asarray(way[:, None] / length)
     return irregular[:, :0]
@@ -164,7 +170,7 @@ def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:
 def _collapsed(objective: Objective, summit: Summit) -> Array:
     """Find the coordinates that take the likelihood to infinity."""
     space, x = objective.space, summit.x
-    bounded = space.floor | space.ceiling
+    bounded = space.bounded
     blamed = bounded & (np.abs(x) >= FARTHEST) & (summit.gradient * np.sign(x) > 0.1)
     if blamed.any():
         return np.asarray(blamed)
@@ -175,27 +181,6 @@ def _collapsed(objective: Objective, summit: Summit) -> Array:
         calmer[index] -= 5 * np.sign(x[index]) if space.ceiling[index] else -5
         blamed[index] = jitter(objective, visit(objective, calmer)) < noise / 100
     return np.asarray(blamed if blamed.any() else bounded if bounded.any() else ~bounded)
-
-
-class _Held(Objective):
-    """An objective with one coordinate held where it is."""
-
-    def __init__(self, objective: Objective, index: int) -> None:
-        self.objective, self.index, self.space = objective, index, objective.space
-        self.mask = np.arange(objective.space.size) != index
-
-    def value(self, x: Array) -> float:
-        return self.objective.value(x)
-
-    def gradient(self, x: Array) -> tuple[float, Array]:
-        value, gradient = self.objective.gradient(x)
-        return value, gradient * self.mask
-
-
-def _still_running(objective: Objective, summit: Summit) -> Array:
-    """Return the direction of a curved valley that keeps rising as far out as it is followed."""
-    nowhere = np.empty((len(summit.x), 0))
-    return nowhere
 
 
 def _axes_from_scores(likelihood: Likelihood, summit: Summit) -> Array:

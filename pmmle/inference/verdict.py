@@ -110,7 +110,7 @@ def examine(likelihood: Likelihood, peak: Peak) -> Examination:
 
 def natural_at_edges(likelihood: Likelihood, x: Array, ends: Array) -> Values:
     """Return the natural values, exactly on each edge that a coordinate has run to."""
-    closed = np.where(ends < 0, likelihood.space.floor, likelihood.space.ceiling) & (ends != 0)
+    closed = likelihood.space.closed(ends)
     with np.errstate(all="ignore"):
         values = likelihood.natural(np.where(closed, np.copysign(np.inf, ends), x))
     if closed.any() and any(np.isnan(value).any() for value in values.values()):

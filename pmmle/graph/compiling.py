@@ -1,0 +1,153 @@
+"""From graphs to callables, on the back end that suits the work ahead."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import Mode, get_mode
+from pytensor.graph.basic import Constant
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.vm import VMLinker
+from pytensor.scan.op import Scan
+from pytensor.xtensor.type import XTensorType
+
+from pmmle.errors import unknown_name
+from pmmle.graph.snapshot import Tensor
+from pmmle.graph.ufuncs import use_numpy
+from pmmle.likelihood import Array
+
+BACKENDS = {"python": None, "numba": "NUMBA", "c": "CVM"}
+
+# PyTensor's functions keep their inputs in shared storage, and compiling is not thread-safe.
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def without_c() -> Iterator[None]:
+    """Keep PyTensor from running a C compiler, which costs a second for each operation."""
+    with _LOCK, pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+        yield
+
+
+def choose_backend(requested: str | None, outputs: Sequence[Tensor]) -> str:
+    """Prefer NumPy, which compiles in milliseconds, unless the graph loops in Python."""
+    if requested is not None:
+        if str(requested).lower() not in BACKENDS:
+            raise unknown_name("backend", requested, BACKENDS)
+        return requested.lower()
+    return "numba" if any(isinstance(op, Scan) for op in ops_in(outputs)) else "python"
+
+
+def ops_in(outputs: Sequence[Tensor]) -> list[Any]:
+    """List the operations of a graph."""
+    return [variable.owner.op for variable in ancestors(outputs) if variable.owner]
+
+
+def lowered(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Turn named dims into plain axes, and invalid parameters into zero likelihood."""
+    checks = in2out(local_check_parameter_to_ninf_switch)
+    if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
+        outputs = rewrite_graph(list(outputs), include=("lower_xtensor",), clone=True)
+    return list(rewrite_graph(list(outputs), include=(), custom_rewrite=checks, clone=True))
+
+
+def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Rewrite such forms as ``log(sigmoid(x))``, which must happen before differentiating."""
+    with without_c():
+        graph = rewrite_pregrad(FunctionGraph(outputs=list(outputs), copy_inputs=False))
+    return list(graph.outputs)
+
+
+def evaluate(outputs: Sequence[Tensor], values: dict[Tensor, Array]) -> list[Array]:
+    """Compute graphs once."""
+    if all(isinstance(output, Constant) for output in outputs):
+        return [output.data for output in outputs]
+    return _Function(list(values), lowered(outputs), "python")(*values.values())
+
+
+def gradient_of(cost: Tensor, wrt: Tensor) -> Tensor:
+    """Differentiate; what `cost` does not depend on has a slope of 0."""
+    return pytensor.grad(cost, wrt, disconnected_inputs="ignore")
+
+
+def batched(outputs: Sequence[Tensor], *vectors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """Let a graph take a stack of each of `vectors`. Return the stacks and the stacked outputs."""
+    stacks = [pt.matrix(shape=(None, *vector.type.shape)) for vector in vectors]
+    stacked = vectorize_graph(list(outputs), dict(zip(vectors, stacks, strict=True)))
+    count = stacks[0].shape[0]
+    return stacks, [
+        new if new.ndim > old.ndim else pt.broadcast_to(new, (count, *new.shape))
+        for old, new in zip(outputs, stacked, strict=True)
+    ]
+
+
+class Compiled:
+    """A compiled graph. What depends on the data alone is computed once for each data set."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        data: Sequence[Tensor],
+        backend: str,
+        simplify: bool,
+    ) -> None:
+        if simplify:
+            with without_c():
+                outputs = rewrite_graph(list(outputs), include=("fast_compile",), clone=True)
+        steady = _steady_frontier(inputs, outputs)
+        holes = [variable.type() for variable in steady]
+        outputs = graph_replace(list(outputs), dict(zip(steady, holes, strict=True)))
+        self._prepare = _Function(data, steady, "python")
+        self._run = _Function([*inputs, *holes], outputs, backend)
+
+    def bind(self, data: Sequence[Array]) -> Callable[..., list[Array]]:
+        """Return the function of the inputs alone, on these data."""
+        steady = self._prepare(*data)
+        return lambda *arguments: self._run(*arguments, *steady)
+
+
+def _steady_frontier(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Return the largest subgraphs that do not depend on `inputs`."""
+    moving, frontier = set(inputs), {}
+    for node in toposort(outputs):
+        if not moving.isdisjoint(node.inputs):
+            moving.update(node.outputs)
+            frontier.update(dict.fromkeys(node.inputs))
+    frontier.update(dict.fromkeys(outputs))
+    return [v for v in frontier if v not in moving and not isinstance(v, Constant)]
+
+
+class _Function:
+    """A PyTensor function that any thread may call."""
+
+    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str) -> None:
+        # Inner graphs are linked at their first call, by a C compiler if there is one.
+        self._flags = without_c if backend == "python" else nullcontext
+        with _LOCK, self._flags(), np.errstate(all="ignore"):
+            if backend == "python":
+                graph = FunctionGraph(list(inputs), list(outputs), copy_inputs=False)
+                use_numpy.rewrite(graph)
+                linker = VMLinker(use_cloop=False, c_thunks=False)
+                outputs, mode = graph.outputs, Mode(linker, "merge")
+            else:
+                mode = get_mode(BACKENDS[backend])
+            self._function = pytensor.function(
+                list(inputs), list(outputs), mode=mode, on_unused_input="ignore", trust_input=True
+            )
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        with _LOCK, self._flags(), np.errstate(all="ignore"):
+            results = self._function(*arguments)
+            self._flags = nullcontext
+            return list(results)

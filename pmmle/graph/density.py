@@ -1,0 +1,141 @@
+"""A model's log densities as plain graphs of its free variables and its observed values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.basic import conditional_logp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile import SharedVariable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+
+from pmmle.errors import InputError
+from pmmle.graph.compiling import evaluate, lowered
+from pmmle.graph.roles import Roles, depends_on, parents_of
+from pmmle.graph.snapshot import Tensor
+from pmmle.graph.supports import like, plain
+from pmmle.likelihood import Values
+
+
+@dataclass(frozen=True)
+class Density:
+    """Graphs whose only inputs are `free` and `data`: one plain tensor for each variable's name.
+
+    Attributes
+    ----------
+    terms : dict
+        The elementwise log density of each observed variable, potential and hidden variable.
+    derived : dict
+        The deterministic variables.
+    draws : dict
+        The observed variables as random draws, given the parameters.
+    observed : dict
+        The values of `data`.
+    """
+
+    model: pm.Model
+    free: dict[str, Tensor]
+    data: dict[str, Tensor]
+    terms: dict[str, Tensor]
+    derived: dict[str, Tensor]
+    draws: dict[str, Tensor]
+    observed: Values
+
+    def in_inputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Express graphs of the model's random variables in `free` and `data`."""
+        inputs = self.free | self.data
+        values = {self.model[name]: like(self.model[name], v) for name, v in inputs.items()}
+        return lowered(_frozen(graph_replace([plain(v) for v in outputs], values, strict=False)))
+
+    def at(self, outputs: Sequence[Tensor], point: Values) -> list[np.ndarray]:
+        """Compute graphs of `free` and `data` once."""
+        values = {
+            self.free[name]: np.asarray(point[name], self.free[name].dtype) for name in self.free
+        }
+        return evaluate(outputs, values | {self.data[n]: v for n, v in self.observed.items()})
+
+
+def density_of(model: pm.Model, roles: Roles, start: Values) -> Density:
+    """Derive the log densities, without those of the priors."""
+    observed = _observed_values(model)
+    free = {
+        rv.name: pt.tensor(rv.name, dtype=_widened(rv), shape=start[rv.name].shape)
+        for rv in model.free_RVs
+    }
+    data = {name: pt.tensor(name, dtype=v.dtype, shape=v.shape) for name, v in observed.items()}
+    inputs = free | data
+
+    # Idle cells need a value only where they leave the same node as observed ones.
+    paired = [rv for rv in roles.idle if set(rv.owner.outputs) & set(roles.observed)]
+    valued = roles.observed + roles.discrete + roles.continuous + paired
+    given = {rv: like(rv, free[rv.name]) for rv in roles.parameters}
+    rvs = dict(zip(valued, _frozen(graph_replace(valued, given, strict=False)), strict=True))
+    values = {rvs[rv]: like(rvs[rv], inputs[rv.name]) for rv in valued}
+    try:
+        logps = conditional_logp(values, warn_rvs=False)
+    except (NotImplementedError, RuntimeError) as error:
+        raise InputError(f"PyMC cannot derive this model's log density: {error}") from error
+
+    names = [rv.name for rv in valued if rv not in paired]
+    terms = lowered([plain(logps[values[rvs[model[name]]]]) for name in names])
+    density = Density(
+        model,
+        free,
+        data,
+        terms=dict(zip(names, terms, strict=True)),
+        derived={},
+        draws={rv.name: plain(rvs[rv]) for rv in roles.observed},
+        observed=observed,
+    )
+    derived = [v for v in model.deterministics if not parents_of(model, [v]) & set(roles.idle)]
+    graphs = density.in_inputs(roles.potentials + derived)
+    for variable, graph in zip(roles.potentials + derived, graphs, strict=True):
+        if variable in roles.potentials:
+            density.terms[variable.name] = graph.astype("float64")
+        elif not _is_random(graph):
+            density.derived[variable.name] = graph
+    for name, term in density.terms.items():
+        if _is_random(term):
+            raise InputError(
+                f"The log density of {name!r} is itself random, so it has no maximum. Remove the "
+                "pm.Simulator, pm.Minibatch or unnamed .dist() draw behind it."
+            )
+    return density
+
+
+def _observed_values(model: pm.Model) -> Values:
+    values = {}
+    for rv in model.observed_RVs:
+        graph = plain(model.rvs_to_values[rv])
+        if isinstance(rv.owner.op, MinibatchRandomVariable) or _is_random(graph):
+            raise InputError(f"{rv.name!r} sees minibatches. Give it all the data instead.")
+        values[rv.name] = np.array(evaluate(_frozen([graph]), {})[0])
+    return values
+
+
+def _widened(rv: Tensor) -> str:
+    return "float64" if rv.dtype.startswith("float") else str(rv.dtype)
+
+
+def _frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Replace shared data by constants, which no later ``set_value`` can reach."""
+    shared = [
+        variable
+        for variable in ancestors(outputs)
+        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+    ]
+    constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
+    return list(graph_replace(list(outputs), constants, strict=False))
+
+
+def _is_random(graph: Tensor) -> bool:
+    return any(isinstance(variable.type, RandomType) for variable in ancestors([graph]))
+
+
+def uses(outputs: Sequence[Tensor], density: Density, rvs: Sequence[Tensor]) -> bool:
+    """Say whether graphs in `density`'s inputs depend on any of the variables `rvs`."""
+    return depends_on(outputs, (density.free[rv.name] for rv in rvs))

@@ -1,0 +1,128 @@
+"""A model with flat priors: the textbook route from MAP to maximum likelihood."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import Continuous
+from pymc.distributions import transforms as tr
+from pymc.model.fgraph import model_free_rv
+from pymc.pytensorf import toposort_replace
+from pytensor.graph.replace import graph_replace
+from pytensor.tensor.random.op import RandomVariable
+
+from pmmle.graph.roles import assign_roles, depends_on
+from pmmle.graph.snapshot import Tensor, graph_of, initial_values, model_of, resolve_model, snapshot
+from pmmle.graph.supports import Support, like, support_of
+
+
+class _FlatRV(RandomVariable):  # type: ignore[misc]
+    name = "flat_between"
+    signature = "(),(),()->()"
+    dtype = "floatX"
+    _print_name = ("Flat", "\\operatorname{Flat}")
+
+    @classmethod
+    def rng_fn(cls, *args: Any) -> None:
+        raise NotImplementedError("A flat prior cannot be sampled from.")
+
+
+class _Flat(Continuous):  # type: ignore[misc]
+    """A density of 1 between two bounds, which may be infinite, with a point to start from."""
+
+    rv_op = _FlatRV()
+
+    @staticmethod
+    def support_point(
+        rv: Tensor, size: Tensor, lower: Tensor, upper: Tensor, start: Tensor
+    ) -> Tensor:
+        inside = pt.switch(
+            pt.isinf(lower), upper - 1, pt.switch(pt.isinf(upper), lower + 1, (lower + upper) / 2)
+        )
+        return pt.full(size, pt.switch((lower < start) & (start < upper), start, inside))
+
+    @staticmethod
+    def logp(value: Tensor, lower: Tensor, upper: Tensor, start: Tensor) -> Tensor:
+        return pt.switch((lower <= value) & (value <= upper), pt.zeros_like(value), -np.inf)
+
+
+def flat(
+    model: pm.Model | None = None,
+    *,
+    latent: Sequence[str] | None = None,
+    drop: Sequence[str] | None = None,
+) -> pm.Model:
+    """Copy a model, with each parameter's prior made flat on the same support.
+
+    The mode of the posterior is then the maximum-likelihood estimate, so ``pm.find_MAP`` looks
+    for it, and ``pm.sample`` still runs. The priors are flat on the scale on which the
+    parameters are declared. Hidden variables keep their distributions.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model in context. It is left unchanged.
+    latent, drop : list of str, optional
+        As in `pmmle.fit`.
+
+    Returns
+    -------
+    pymc.Model
+        With the same names, dims, coords and starting point.
+
+    Examples
+    --------
+    >>> import pymc as pm, pmmle
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[9.0, 10.0, 11.0])
+    >>> float(pmmle.flat(model).varlogp.eval())
+    0.0
+    """
+    model = snapshot(resolve_model(model))
+    roles = assign_roles(model, latent, drop)
+    start = initial_values(model)
+    graph, copies = graph_of(model)
+    named = {variable: copies[variable] for variable in model.named_vars.values()}
+
+    replacements = []
+    for rv in roles.parameters:
+        support = support_of(model, rv)
+        lower, upper = graph_replace([support.lower, support.upper], named, strict=False)
+        prior = _Flat.dist([lower, upper, start[rv.name]], size=start[rv.name].shape)
+        transform = _transform(model, support)
+        value = prior.type(rv.name if transform is None else f"{rv.name}_{transform.name}__")
+        if transform is not None:
+            value = transform.forward(prior, *prior.owner.inputs).type(value.name)
+            value.tag.transform = transform
+        free = model_free_rv(prior, value, transform, rv.name, *copies[rv].owner.op.dims)
+        named[rv] = like(rv, free)
+        replacements.append((copies[rv], named[rv]))
+    toposort_replace(graph, replacements)
+    for potential in set(model.potentials) - set(roles.potentials):
+        graph.remove_output(graph.outputs.index(copies[potential]))
+
+    flattened = model_of(graph, model)
+    for rv in roles.hidden:
+        flattened.set_initval(flattened[rv.name], model.rvs_to_initial_values[rv])
+    return flattened
+
+
+def _transform(model: pm.Model, support: Support) -> Any:
+    """Rebuild PyMC's transform, with the bounds read from the flat variable's own inputs."""
+    bounds = [support.lower, support.upper]
+    steps = [] if support.joint is None else [support.joint]
+    if not depends_on(bounds, model.named_vars.values()):
+        lower, upper = (bound.eval(mode="FAST_COMPILE") for bound in bounds)
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return support.joint
+        if (lower == 0).all() and (np.isinf(upper).all() or (upper == 1).all()):
+            steps.insert(0, tr.logodds if (upper == 1).all() else tr.log)
+            return tr.ChainedTransform(steps) if len(steps) > 1 else steps[0]
+    steps.insert(0, tr.Interval(bounds_fn=_own_bounds))
+    return tr.ChainedTransform(steps) if len(steps) > 1 else steps[0]
+
+
+def _own_bounds(rng: Tensor, size: Tensor, lower: Tensor, upper: Tensor, start: Tensor) -> Tensor:
+    return lower, upper

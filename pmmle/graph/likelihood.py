@@ -1,0 +1,226 @@
+"""The likelihood of a PyMC model, behind the interface that inference sees."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pmmle.errors import InputError
+from pmmle.graph.compiling import Compiled
+from pmmle.graph.landscape import (
+    component_counts,
+    non_centred_advice,
+    non_centred_effects,
+    single_peaked,
+)
+from pmmle.graph.program import Program
+from pmmle.inference.differences import difference_gradient, difference_slopes
+from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
+from pmmle.inference.verdict import natural_at_edges
+from pmmle.likelihood import EDGE, Array, Likelihood, Peak, Start, Values, Verdict
+
+# Derivatives along many directions are taken in stacks of about this many cells.
+_CELLS_AT_ONCE = 2_000_000
+
+
+class ModelLikelihood(Likelihood):
+    """A compiled model together with observed values: the user's, or simulated ones."""
+
+    title = "PyMC model"
+
+    def __init__(self, program: Program, observed: Values | None = None) -> None:
+        self.program = program
+        self.observed = program.density.observed if observed is None else observed
+        self.model, self.fixed, self.dropped = program.model, program.fixed, program.dropped
+        self.space, self.variables = program.parameters.space, program.variables
+        self.n_obs = program.n_obs
+        self.hidden = tuple(rv.name for rv in program.roles.hidden)
+        self.potentials = tuple(potential.name for potential in program.roles.potentials)
+        self._bound: dict[Compiled, Callable[..., list[Array]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = None if self.observed is self.program.density.observed else self.observed
+        return type(self), (self.program, own)
+
+    def run(self, function: Compiled, *arguments: Any) -> list[Array]:
+        """Call one of the program's functions on this likelihood's data."""
+        if function not in self._bound:
+            self._bound[function] = function.bind(list(self.observed.values()))
+        return self._bound[function](*arguments)
+
+    def run_stacked(self, function: Compiled, x: Array, directions: Array) -> list[Array]:
+        """Call a function of a stack of directions; the stack's axis comes last in the results."""
+        width = max(1, _CELLS_AT_ONCE // (self.n_obs + len(x)))
+        stacks = np.array_split(directions.T, max(1, -(-directions.shape[1] // width)))
+        parts = [self.run(function, x, np.ascontiguousarray(stack)) for stack in stacks]
+        return [np.moveaxis(np.concatenate(pieces), 0, -1) for pieces in zip(*parts, strict=True)]
+
+    def value(self, x: Array) -> float:
+        try:
+            return float(self.run(self.program.value, x)[0])
+        except (np.linalg.LinAlgError, ValueError, ArithmeticError):
+            # The graph ran at the start, so this is the point's fault: a singular matrix, say.
+            return -np.inf
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        if self.program.gradient is not None:
+            try:
+                value, slopes = self.run(self.program.gradient, x)
+            except (np.linalg.LinAlgError, ValueError, ArithmeticError):
+                return -np.inf, np.full(len(x), np.nan)
+            # A branch that is not taken can still put a NaN into the gradient.
+            if np.isfinite(slopes).all() or not np.isfinite(value):
+                return float(value), slopes
+        return difference_gradient(self.value, x)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        if not directions.size:
+            return directions
+        function = self.program.information
+        return None if function is None else self.run_stacked(function, x, directions)[0]
+
+    def natural(self, x: Array) -> Values:
+        values = self.run(self.program.natural, x)
+        return {v.name: np.array(value) for v, value in zip(self.variables, values, strict=True)}
+
+    def coordinates(self, params: Values) -> Array:
+        inputs = self.program.parameters.natural
+        [x] = self.run(
+            self.program.coordinates, *(np.asarray(params[v.name], v.dtype) for v in inputs)
+        )
+        return np.nan_to_num(x, nan=np.nan, posinf=EDGE - 10, neginf=-EDGE)
+
+    def tangents(self, x: Array, directions: Array) -> Values:
+        def values(x: Array) -> list[Array]:
+            return self.run(self.program.natural, x)
+
+        slopes = self._slopes(self.program.tangents, values, x, directions)
+        return {v.name: slope for v, slope in zip(self.variables, slopes, strict=True)}
+
+    def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
+        if (function := self.program.element(name)) is None:
+            return difference_gradient(lambda x: float(self.natural(x)[name].flat[index]), x)
+        value, slopes = self.run(function, x, np.array(index))
+        return float(value), slopes
+
+    def score_products(self, x: Array, directions: Array) -> Array:
+        def values(x: Array) -> list[Array]:
+            return self.run(self.program.row_values, x)
+
+        terms = self._slopes(self.program.row_slopes, values, x, directions)
+        if not all(len(term) > 1 or not term.any() for term in terms):
+            raise InputError(
+                "The sandwich needs a log density for each row, and this model has one that is "
+                "already summed. Give the Potential its terms unsummed, or use the bootstrap."
+            )
+        rows: dict[Any, Array] = {}
+        for key, term in zip(self.program.row_keys, terms, strict=False):
+            rows[key] = rows.get(key, 0) + term
+        return np.asarray(sum(scores.T @ scores for scores in rows.values()))
+
+    def _slopes(
+        self, exact: Compiled | None, values: Callable[[Array], list[Array]], x: Array, ways: Array
+    ) -> list[Array]:
+        if exact is None:
+            return difference_slopes(values, x, ways)
+        slopes = self.run_stacked(exact, x, ways)
+        if all(np.isfinite(slope).all() for slope in slopes):
+            return slopes
+        pairs = zip(slopes, difference_slopes(values, x, ways), strict=True)
+        return [np.where(np.isfinite(slope), slope, rough) for slope, rough in pairs]
+
+    def constants(self) -> Values:
+        # Besides what was fixed: the diagonal of a correlation matrix, and the like.
+        rng, start = np.random.default_rng(0), np.nan_to_num(self.coordinates(self.program.start))
+        wide = np.where(self.space.bounded, 1.0, 1e3)
+        points = (
+            start,
+            *(start * keep + wide**keep * rng.normal(size=len(start)) for keep in (0, 1)),
+        )
+        first, *others = (self.natural(x) for x in points)
+        return {
+            name: np.all(
+                [np.isclose(other[name], value, rtol=1e-14, atol=0) for other in others], 0
+            )
+            for name, value in first.items()
+        }
+
+    @cached_property
+    def effort(self) -> Effort:
+        """How to climb this likelihood, by the cost of its Hessian."""
+        size = self.space.size
+        lean = size > 100 or self.n_obs * size > 200_000
+        return Effort(
+            iterations=60 if lean else 500,
+            lean=lean,
+            far=not single_peaked(self.program),
+            close=CLOSE * max(1.0, self.n_obs / 10),
+        )
+
+    def peak_at(self, summit: Summit, starts: tuple[Start, ...] = ()) -> Peak:
+        """Read a summit on the natural scale."""
+        params = natural_at_edges(self, summit.x, summit.ends)
+        for name, block in self.program.parameters.blocks.items():
+            if summit.walled[block].any():
+                params[name] = self._onto_data(params[name])
+        return Peak(params, summit.value, starts, summit.path, summit)
+
+    def _onto_data(self, values: Array) -> Array:
+        """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
+        data = np.sort(np.concatenate([[np.inf], *(v.ravel() for v in self.observed.values())]))
+        nearest = data[np.searchsorted(data, values - 1e-12 * np.abs(values))]
+        return np.where(np.isclose(nearest, values, rtol=1e-12, atol=0), nearest, values)
+
+    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
+        from pmmle.graph.starts import search_model
+
+        if near is None or near.shape is None or not np.isfinite(self.value(near.shape.x)):
+            return search_model(self, rng)
+        if point := quick_climb(self, near.shape.x, near.shape.whitening()):
+            return Peak(self.natural(point.x), point.value)
+        return self.peak_at(maximise(self, near.shape.x, self.effort, near.shape.curvature.scale))
+
+    def simulate(self, params: Values, rng: np.random.Generator) -> Values:
+        return self.program.simulator(params, rng)
+
+    def with_data(self, simulated: Values) -> ModelLikelihood:
+        # Another model of the same data may call its observed variables by other names.
+        names = self.observed if set(simulated) == set(self.observed) else simulated
+        pairs = list(zip(self.observed.items(), (simulated[name] for name in names), strict=False))
+        if len(simulated) != len(self.observed) or any(v.size != new.size for (_, v), new in pairs):
+            raise InputError(
+                "The two models split the data into observed variables differently, so one cannot "
+                "be fitted to the other's simulations. Declare them alike."
+            )
+        observed = {name: new.reshape(v.shape).astype(v.dtype) for (name, v), new in pairs}
+        return type(self)(self.program, observed)
+
+    def fingerprint(self) -> str:
+        values = np.concatenate([[], *(v.ravel() for v in self.observed.values())]) + 0.0
+        pooled, in_order = (
+            hashlib.sha256(v.tobytes()).hexdigest() for v in (np.sort(values), values)
+        )
+        # Only a single variable has an order of its own: several may split the rows in any way.
+        return "/".join(
+            [str(len(values) or self.n_obs), pooled, in_order][: 2 + (len(self.observed) == 1)]
+        )
+
+    def has_inside(self, null: Likelihood) -> bool:
+        if not isinstance(null, ModelLikelihood):
+            return not self.program.roles.continuous and not component_counts(self.program)
+        return _hidden_size(self) == _hidden_size(null) and (
+            component_counts(self.program) == component_counts(null.program)
+        )
+
+    def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
+        names = non_centred_effects(self.program)
+        return [non_centred_advice(names)] if names else []
+
+
+def _hidden_size(likelihood: ModelLikelihood) -> int:
+    program = likelihood.program
+    return sum(program.start[rv.name].size for rv in program.roles.continuous)

@@ -1,0 +1,141 @@
+"""Which of a model's variables are parameters, which are hidden, and what counts as data."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pmmle.errors import InputError, listing
+from pmmle.graph.snapshot import Tensor, names_in
+from pmmle.graph.supports import support_of
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A model's variables by the part that they play in its likelihood.
+
+    Attributes
+    ----------
+    discrete, continuous : lists
+        Hidden variables, to be summed and integrated out.
+    idle : list
+        Hidden variables on which no data depend, such as most imputed cells. They integrate to 1.
+    """
+
+    parameters: list[Tensor]
+    discrete: list[Tensor]
+    continuous: list[Tensor]
+    idle: list[Tensor]
+    observed: list[Tensor]
+    potentials: list[Tensor]
+
+    @property
+    def hidden(self) -> list[Tensor]:
+        return self.discrete + self.continuous + self.idle
+
+
+def assign_roles(
+    model: pm.Model,
+    latent: Iterable[Any] | None = None,
+    drop: Iterable[Any] | None = None,
+    fixed: Collection[str] = (),
+) -> Roles:
+    """Apply the rule for what is hidden, or the user's `latent` in its place."""
+    dropped = names_in(drop, "drop", (potential.name for potential in model.potentials))
+    potentials = [potential for potential in model.potentials if potential.name not in dropped]
+    if not model.observed_RVs and not potentials:
+        raise InputError("The model has no likelihood: give a variable data with observed=.")
+    free = in_order(model, model.free_RVs)
+    parents = {rv: parents_of(model, rv.owner.inputs) for rv in model.basic_RVs}
+    direct = parents_of(model, potentials).union(*(parents[rv] for rv in model.observed_RVs))
+    bounds = {rv: _bound_parents(model, rv) if parents[rv] else set() for rv in free}
+
+    hidden = {rv for rv in free if is_discrete(rv) or _is_imputed(model, rv)}
+    # What only shapes other variables' distributions makes those variables hidden.
+    seen = direct.union(*(parents[rv] for rv in hidden))
+    if latent is None:
+        hyper = {rv for rv in free if rv not in seen and rv not in hidden}
+        hidden |= {rv for rv in free if (parents[rv] - bounds[rv]) & hyper}
+    else:
+        hidden |= {model[name] for name in names_in(latent, "latent", (rv.name for rv in free))}
+    hidden = {rv for rv in hidden if rv.name not in fixed}
+
+    needed = direct | {rv for rv in hidden if _shares_a_density(model, rv)}
+    for rv in reversed(free):
+        if rv in needed:
+            needed |= parents[rv] if rv in hidden else bounds[rv]
+    for rv in free:
+        if rv not in hidden and bounds[rv] & hidden:
+            raise InputError(
+                f"The bounds of the parameter {rv.name!r} depend on the hidden variable "
+                f"{listing(v.name for v in bounds[rv] & hidden)}. Name both or neither in latent=."
+            )
+    return Roles(
+        parameters=[rv for rv in free if rv not in hidden],
+        discrete=[rv for rv in free if rv in hidden & needed and is_discrete(rv)],
+        continuous=[rv for rv in free if rv in hidden & needed and not is_discrete(rv)],
+        idle=[rv for rv in free if rv in hidden - needed],
+        observed=list(model.observed_RVs),
+        potentials=potentials,
+    )
+
+
+def is_discrete(rv: Tensor) -> bool:
+    """Say whether a variable takes whole numbers."""
+    return not rv.dtype.startswith("float")
+
+
+def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:
+    """Sort variables so that each follows its parents, and otherwise keeps its place."""
+    ordered: dict[Tensor, None] = {}
+    place = {rv: index for index, rv in enumerate(rvs)}
+
+    def add(rv: Tensor) -> None:
+        if rv not in ordered:
+            for parent in sorted(parents_of(model, rv.owner.inputs) & set(place), key=place.get):  # type: ignore[arg-type]
+                add(parent)
+            ordered[rv] = None
+
+    for rv in place:
+        add(rv)
+    return list(ordered)
+
+
+def parents_of(model: pm.Model, tensors: Iterable[Tensor]) -> set[Tensor]:
+    """Return the nearest random variables whose values, not just shapes, `tensors` depend on."""
+    rvs = set(model.basic_RVs)
+
+    def inputs(variable: Tensor) -> list[Tensor]:
+        node = variable.owner
+        if node is None or variable in rvs or isinstance(node.op, Shape | Shape_i):
+            return []
+        return list(node.inputs)
+
+    return {variable for variable in walk(tensors, inputs) if variable in rvs}
+
+
+def _bound_parents(model: pm.Model, rv: Tensor) -> set[Tensor]:
+    if is_discrete(rv):
+        return set()
+    support = support_of(model, rv)
+    return parents_of(model, [support.lower, support.upper])
+
+
+def _is_imputed(model: pm.Model, rv: Tensor) -> bool:
+    stem = rv.name.removesuffix("_unobserved")
+    return bool(stem != rv.name and f"{stem}_observed" in model.named_vars)
+
+
+def _shares_a_density(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether missing cells sit in rows of a multivariate density, beside observed ones."""
+    siblings = set(rv.owner.outputs) & set(model.observed_RVs)
+    return bool(siblings) and bool(rv.owner.op.ndim_supp)
+
+
+def depends_on(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
+    """Say whether any of `tensors` is computed from any of `sources`."""
+    wanted = set(sources)
+    return any(variable in wanted for variable in ancestors(tensors))

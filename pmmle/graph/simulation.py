@@ -1,0 +1,70 @@
+"""Random draws from a model: data at given parameters, and parameters from their priors."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pymc as pm
+from pymc.pytensorf import compile as compile_random
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
+
+from pmmle.errors import InputError, listing
+from pmmle.graph.compiling import without_c
+from pmmle.graph.density import Density
+from pmmle.graph.roles import Roles
+from pmmle.graph.snapshot import Tensor
+from pmmle.graph.supports import plain
+from pmmle.likelihood import Array, Values
+
+
+def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
+    outputs = replace_rng_nodes(list(outputs))
+    with without_c():
+        function = compile_random(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+    generators = find_rng_nodes(outputs)
+
+    def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:
+        with without_c():
+            reseed_rngs(generators, int(rng.integers(2**62)))
+            return [np.array(values) for values in function(*arguments)]
+
+    return draw
+
+
+class Simulator:
+    """Draws the observed variables, with fresh values for the hidden ones."""
+
+    def __init__(self, density: Density, roles: Roles) -> None:
+        if roles.potentials:
+            raise InputError(
+                f"Data cannot be simulated from a Potential ({listing(roles.potentials)}). Write it "
+                "as an observed variable, or use method='profile'."
+            )
+        self._names = list(density.draws)
+        self._inputs = [density.free[rv.name] for rv in roles.parameters]
+        self._draw = _sampler(self._inputs, list(density.draws.values()))
+
+    def __call__(self, params: Values, rng: np.random.Generator) -> Values:
+        arguments = [np.asarray(params[value.name], value.dtype) for value in self._inputs]
+        try:
+            return dict(zip(self._names, self._draw(rng, *arguments), strict=True))
+        except (NotImplementedError, ValueError, np.linalg.LinAlgError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(
+                f"Data cannot be simulated from {listing(self._names)} at the estimates ({reason}). "
+                "Give a CustomDist a random= or dist= function, or use method='profile'."
+            ) from error
+
+
+def prior_sampler(
+    model: pm.Model, rvs: Sequence[Tensor]
+) -> Callable[[np.random.Generator], Values]:
+    """Return a function that draws `rvs` from their priors; from improper ones it draws nothing."""
+    draw = _sampler([], [plain(rv) for rv in rvs])
+
+    def sample(rng: np.random.Generator) -> Values:
+        try:
+            return {rv.name: values for rv, values in zip(rvs, draw(rng), strict=True)}
+        except (NotImplementedError, ValueError):
+            return {}
+
+    return sample

@@ -1,0 +1,35 @@
+"""The route from a PyMC model to its peak."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pmmle.graph.likelihood import ModelLikelihood
+from pmmle.graph.program import Program
+from pmmle.graph.snapshot import by_name, names_in, snapshot
+from pmmle.graph.starts import search_model
+from pmmle.likelihood import Peak
+from pmmle.parallel import Runner
+
+
+def solve_model(
+    model: pm.Model,
+    *,
+    fixed: Mapping[Any, Any] | None,
+    latent: Sequence[str] | None,
+    drop: Sequence[str] | None,
+    backend: str | None,
+    initvals: Mapping[Any, Any] | None,
+    starts: int | None,
+    rng: np.random.Generator,
+    runner: Runner,
+) -> tuple[ModelLikelihood, Peak]:
+    """Compile a private copy of `model`, and find its maximum."""
+    if latent is not None:
+        latent = names_in(latent, "latent", (rv.name for rv in model.free_RVs))
+    drop = names_in(drop, "drop", (potential.name for potential in model.potentials))
+    program = Program(snapshot(model), by_name(fixed, "fixed"), latent, drop, backend)
+    likelihood = ModelLikelihood(program)
+    return likelihood, search_model(likelihood, rng, by_name(initvals, "initvals"), starts, runner)

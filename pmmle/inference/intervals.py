@@ -1,0 +1,156 @@
+"""Confidence limits by profile, by standard error and by bootstrap, and profiles on a grid."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from statistics import NormalDist
+
+import numpy as np
+
+from pmmle.errors import FitError, InputError, listing, unknown_name, warn
+from pmmle.inference.bootstrap import replicate_estimates
+from pmmle.inference.elements import Elements
+from pmmle.inference.estimate import Estimate
+from pmmle.inference.maximiser import maximise
+from pmmle.inference.profile import Element, Profiler, Rest
+from pmmle.inference.terrain import Terrain, survey
+from pmmle.inference.verdict import natural_at_edges
+from pmmle.likelihood import FIXED, OK, Array, Likelihood
+
+_METHODS = ("profile", "wald", "sandwich", "bootstrap")
+# A point of a profile that is this much above the fit belongs to another peak.
+_HIGHER = 1e-3
+
+
+def confidence_limits(
+    estimate: Estimate, chosen: Elements, prob: float, method: str, draws: int, seed: int | None
+) -> Array:
+    """Return a lower and an upper limit for each chosen element."""
+    if method not in _METHODS:
+        raise unknown_name("method", method, _METHODS)
+    quantile = _quantile(prob)
+    values, status = chosen.pick(estimate.peak.params), chosen.pick(estimate.verdict.status)
+    limits = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1)
+    if method == "profile":
+        free = status != FIXED
+        limits[free] = _profile_limits(
+            estimate, list(itertools.compress(chosen.each(), free)), quantile
+        )
+    elif method == "bootstrap":
+        # Replicates drawn on a boundary or a ridge say nothing about that element's spread.
+        replicates = replicate_estimates(estimate, chosen, draws, seed)[:, status == OK]
+        limits[status == OK] = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0).T
+    else:
+        se = chosen.pick(estimate.standard_errors("observed" if method == "wald" else method))
+        limits[status == OK] = (values[:, None] + np.outer(se, [-quantile, quantile]))[status == OK]
+    return limits
+
+
+def _quantile(prob: float) -> float:
+    if not isinstance(prob, Real) or not 0 < prob < 1:
+        raise InputError(f"prob must lie between 0 and 1, as 0.95 does, not {prob!r}.")
+    return NormalDist().inv_cdf((1 + prob) / 2)
+
+
+def _profile_limits(estimate: Estimate, elements: Sequence[Element], quantile: float) -> Array:
+    if not elements or not estimate.has_finite_top:
+        return np.full((len(elements), 2), np.nan)
+    likelihood, terrain = estimate.likelihood, estimate.examination.shape
+    for _ in range(3):
+        job = partial(_both_limits, likelihood, terrain, quantile)
+        results = estimate.runner.map(job, elements, "Profiling")
+        best = max((rest for _, rest in results), key=lambda rest: rest.loglik)
+        if best.loglik < terrain.value + _HIGHER + 2 * terrain.shortfall:
+            break
+        terrain = _report_higher(estimate, best)
+    return np.array([limits for limits, _ in results])
+
+
+def _both_limits(
+    likelihood: Likelihood, terrain: Terrain, quantile: float, element: Element
+) -> tuple[list[float], Rest]:
+    profiler = Profiler(likelihood, terrain, [element])
+    (lower, below), (upper, above) = (profiler.limit(side, quantile) for side in (-1, 1))
+    return [lower, upper], max(below, above, key=lambda rest: rest.loglik)
+
+
+def _report_higher(estimate: Estimate, rest: Rest) -> Terrain:
+    """Climb to the better peak that a profile ran into, and tell the user where it is."""
+    likelihood = estimate.likelihood
+    summit = maximise(likelihood, rest.x)
+    values = natural_at_edges(likelihood, summit.x, summit.ends)
+    where = listing(
+        f"{v.name!r}: {np.array2string(values[v.name], precision=6, separator=', ', threshold=12)}"
+        for v in likelihood.variables
+        if v.role == "parameter"
+    )
+    warn(
+        f"Profiling found a higher peak, so this fit is not the maximum: loglik {summit.value:.6g} "
+        f"against {estimate.peak.loglik:.6g}. Intervals and deviances refer to the higher peak. "
+        f"Fit again with more starts=, or with initvals={{{where}}}."
+    )
+    with np.errstate(all="ignore"):
+        return survey(likelihood, summit)
+
+
+def profile_grid(
+    estimate: Estimate, labels: Sequence[str], points: int | None, prob: float
+) -> Array:
+    """Return rows of the elements' values, the profile log-likelihood and its deviance."""
+    chosen = estimate.select(labels)
+    if len(chosen.labels) != len(labels) or len(set(chosen.labels)) != len(labels):
+        raise InputError(
+            f"A profile is of one element, or of two different ones, but {listing(labels)} means "
+            f"{listing(chosen.labels)}. Name an element, such as {chosen.labels[0]!r}."
+        )
+    if (chosen.pick(estimate.verdict.status) == FIXED).any():
+        raise InputError(f"There is no profile along {listing(labels)}: a value is fixed.")
+    if points is not None and (not isinstance(points, Integral) or not 3 <= points <= 1000):
+        raise InputError(f"points must be a whole number from 3 to 1000, not {points!r}.")
+    if not estimate.has_finite_top:
+        raise FitError("The fit has no finite maximum to profile around. See fit.status.")
+
+    likelihood, terrain = estimate.likelihood, estimate.examination.shape
+    count = points or (41 if len(labels) == 1 else 15)
+    axes = [
+        _axis(Profiler(likelihood, terrain, [e]), _quantile(prob), count) for e in chosen.each()
+    ]
+    profiler = Profiler(likelihood, terrain, chosen.each())
+    # One job walks each line of the grid outwards from its middle.
+    jobs = [[]] if len(axes) == 1 else [[value] for value in axes[0]]
+    units = np.array([np.ptp(axis) / 6 for axis in axes])
+    lines = estimate.runner.map(partial(_line, profiler, axes[-1], units), jobs, "Profiling")
+    rests = [rest for line in lines for rest in line]
+    best, top = max(rests, key=lambda rest: np.nan_to_num(rest.loglik, nan=-np.inf)), terrain.value
+    if best.loglik > top + 10 * _HIGHER + 2 * terrain.shortfall:
+        top = _report_higher(estimate, best).value
+    return np.array([[*r.values, r.loglik, max(2 * (top - r.loglik), 0.0)] for r in rests])
+
+
+def _axis(profiler: Profiler, quantile: float, count: int) -> Array:
+    """Span the interval, with the estimate on the grid. An open side mirrors the other."""
+    centre, unit = profiler.top.values[0], profiler.unit()
+    spans = np.abs([profiler.limit(side, quantile)[0] - centre for side in (-1, 1)])
+    closed = spans[np.isfinite(spans) & (spans > 0)]
+    spans = np.where(np.isfinite(spans), spans, closed.max() if len(closed) else 3 * unit)
+    below = int(
+        np.clip(
+            round((count - 1) * spans[0] / spans.sum()), spans[0] > 0, count - 1 - (spans[1] > 0)
+        )
+    )
+    steps = np.linspace(-spans[0], 0, below + 1)[:-1], np.linspace(spans[1], 0, count - below)[::-1]
+    return np.asarray(centre + np.concatenate(steps if count - below > 1 else [steps[0], [0.0]]))
+
+
+def _line(profiler: Profiler, axis: Array, units: Array, held: list[float]) -> list[Rest]:
+    middle = int(np.abs(axis - profiler.top.values[-1]).argmin())
+    rests: dict[int, Rest] = {}
+    with np.errstate(all="ignore"):
+        for index in [*range(middle, len(axis)), *range(middle - 1, -1, -1)]:
+            start = rests.get(index - 1 if index > middle else index + 1, profiler.top)
+            values = np.array([*held, axis[index]])
+            found = profiler.reach(start, values, units)
+            rests[index] = found or replace(start, values=values, loglik=np.nan)
+    return [rests[index] for index in range(len(axis))]

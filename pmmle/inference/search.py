@@ -1,0 +1,77 @@
+"""Several starts, since a likelihood may have several peaks."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from pmmle.inference.maximiser import Summit
+from pmmle.likelihood import Array, Start
+from pmmle.parallel import Runner
+
+# Starts are proposed a round at a time, so that the result does not depend on who runs them.
+_ROUND = 4
+# While starts disagree, go on to at least this many, and until the best was found three times.
+_ENOUGH, _MOST = 13, 41
+# Rows times parameters times starts: a bound on the default effort.
+_WORK = 20_000_000
+
+
+def search(
+    climb: Callable[[Array, bool], Summit],
+    first: Array,
+    propose: Callable[[Summit], Iterator[Array]],
+    starts: int | None,
+    work: float,
+    spikes_are_spurious: bool,
+    runner: Runner,
+) -> tuple[Summit, tuple[Start, ...]]:
+    """Return the best summit, and where each start ended.
+
+    `climb` takes a start and whether to be thorough. A spike of infinite likelihood is the answer
+    for constant data, but in a mixture it is never preferred to a proper maximum.
+    """
+    summits = [climb(first, True)]
+    most = starts or int(np.clip(_WORK // max(work, 1), 3, _MOST))
+
+    def best() -> Summit:
+        return _best(summits, spikes_are_spurious)
+
+    def rounds() -> Iterator[None]:
+        while len(summits) < most and (starts or not _settled(summits, best())):
+            batch = islice(propose(best()), min(_ROUND, most - len(summits)))
+            quiet = Runner(runner.executor, progressbar=False)
+            for summit in quiet.map(partial(climb, thorough=False), batch, ""):  # type: ignore[call-arg]
+                summits.append(summit)
+                yield None
+
+    for _ in runner.track(rounds(), "Trying more starts", starts and starts - 1):
+        pass
+    winner = best()
+    if winner.outcome == "stopped" and winner is not summits[0]:
+        place = next(i for i, summit in enumerate(summits) if summit is winner)
+        summits[place] = winner = climb(winner.x, True)
+    return winner, tuple(Start(s.value, len(s.path) - 1, s.outcome) for s in summits)
+
+
+def _same_height(one: Summit, other: Summit) -> bool:
+    both_infinite = one.outcome == other.outcome == "unbounded"
+    return both_infinite or abs(one.value - other.value) < 1e-6 + 1e-11 * abs(one.value)
+
+
+def _best(summits: list[Summit], spikes_are_spurious: bool) -> Summit:
+    """Return the highest summit; of equals the earliest, which is nearest the user's own start."""
+    proper = [summit for summit in summits if summit.outcome == "converged"]
+    pool = proper if spikes_are_spurious and proper else summits
+    top = max(pool, key=lambda summit: summit.value)
+    equals = [summit for summit in pool if _same_height(summit, top)]
+    return min(equals, key=lambda summit: summit.outcome == "stopped")
+
+
+def _settled(summits: list[Summit], best: Summit) -> bool:
+    hits = sum(_same_height(summit, best) for summit in summits)
+    if best.outcome == "converged" and (best.curvature.strengths > 1e-12).all():
+        return hits == len(summits) > _ROUND or (hits >= 3 and len(summits) >= _ENOUGH)
+    # A plateau or a spike draws many starts, and may still hide a proper peak.
+    return hits == len(summits) > 2 * _ROUND or (hits >= 3 and len(summits) >= 2 * _ENOUGH)

@@ -1,0 +1,160 @@
+"""Choosing between fits of the same data: information criteria and the likelihood-ratio test."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmmle.errors import FitError, InputError, unknown_name
+from pmmle.inference.bootstrap import replicate_ratios
+from pmmle.inference.nesting import is_regular, same_data
+from pmmle.likelihood import DEFAULT_SEED
+from pmmle.result import Fit, estimate_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class LRTest:
+    """The result of `lr_test`.
+
+    Attributes
+    ----------
+    statistic : float
+        Twice the gain in log-likelihood.
+    df : int
+        The gain in parameters.
+    p_value : float
+    method : {"chi2", "bootstrap"}
+        Where the p-value comes from.
+    """
+
+    statistic: float
+    df: int
+    p_value: float
+    method: str
+
+    def __repr__(self) -> str:
+        source = "chi-squared" if self.method == "chi2" else "parametric bootstrap"
+        return (
+            f"Likelihood-ratio test: statistic {self.statistic:.4g}, df {self.df}, "
+            f"p = {self.p_value:.3g} ({source})"
+        )
+
+
+def compare(fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
+    """Rank fits of the same data by BIC, best first.
+
+    Parameters
+    ----------
+    fits : dict
+        From a name to a `Fit`.
+
+    Returns
+    -------
+    DataFrame
+        Columns ``loglik``, ``n_params``, ``aic``, ``bic``, ``d_aic``, ``d_bic`` (the distance from
+        the best) and ``converged``; with mixtures, ``icl`` and ``entropy`` too. A fit without a
+        maximum has no criteria, and comes last.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> x = [0.2, 0.3, 0.5, 1.1, 4.0]
+    >>> fits = {type(f).__name__: pmmle.fit(f, x) for f in (pmmle.Normal(), pmmle.Exponential())}
+    >>> pmmle.compare(fits).index[0]
+    'Exponential'
+    """
+    import pandas as pd
+
+    if not isinstance(fits, Mapping) or not fits:
+        raise InputError(
+            "compare takes a dict of fits by name, as in {'small': fit1, 'big': fit2}."
+        )
+    _require_same_data(fits)
+    columns = ("loglik", "n_params", "aic", "bic", "converged")
+    rows = [{column: getattr(fit, column) for column in columns} for fit in fits.values()]
+    table = pd.DataFrame(rows, index=list(fits))
+    for place, criterion in enumerate(["aic", "bic"], start=4):
+        table.insert(place, f"d_{criterion}", table[criterion] - table[criterion].min())
+    extras = [estimate_of(fit).criteria for fit in fits.values()]
+    for criterion in "icl", "entropy":
+        if any(criterion in extra for extra in extras):
+            values = np.array([extra.get(criterion, np.nan) for extra in extras])
+            table[criterion] = np.where(table["bic"].notna(), values, np.nan)
+    return table.sort_values("bic", kind="stable")
+
+
+def lr_test(
+    null: Fit,
+    full: Fit,
+    *,
+    method: str | None = None,
+    draws: int = 199,
+    random_seed: int | None = DEFAULT_SEED,
+) -> LRTest:
+    """Test a model against a larger one that contains it.
+
+    Parameters
+    ----------
+    null, full : Fit
+        Fits of the same data.
+    method : {"chi2", "bootstrap"}, optional
+        By default chi-squared, unless that is invalid: when the null lies on a boundary of the
+        full model (a variance of 0), or the two differ in their number of components.
+    draws, random_seed : int
+        The number of bootstrap replicates, and their seed. The smallest possible p-value is
+        ``1 / (draws + 1)``.
+
+    Returns
+    -------
+    LRTest
+        With ``statistic``, ``df``, ``p_value`` and ``method``.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> x = [0.8, 1.9, 1.2, 0.4]
+    >>> pmmle.lr_test(pmmle.fit(pmmle.Normal(mu=0), x), pmmle.fit(pmmle.Normal(), x)).df
+    1
+    """
+    from scipy.special import chdtrc
+
+    if method not in (None, "chi2", "bootstrap"):
+        raise unknown_name("method", method, ["chi2", "bootstrap"])
+    _require_same_data({"null": null, "full": full})
+    small, large = estimate_of(null), estimate_of(full)
+    for name, estimate in ("null", small), ("full", large):
+        if not estimate.has_finite_top:
+            raise FitError(f"The {name} fit has no maximum to compare. See its status.")
+    df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
+    if df <= 0:
+        raise InputError(
+            f"The null has {null.n_params} parameters and the full model {full.n_params}. Pass the "
+            "smaller model first; for models that are not nested, use pmmle.compare."
+        )
+    if statistic < -2e-2:
+        raise InputError(
+            f"The null fits better (loglik {null.loglik:.6g}) than the full model ({full.loglik:.6g}), "
+            "so it is not nested in it, or the full fit needs more starts=. Use pmmle.compare."
+        )
+    statistic = max(statistic, 0.0)
+    if method == "chi2" or (method is None and is_regular(small, large)):
+        return LRTest(statistic, df, float(chdtrc(df, statistic)), "chi2")
+    ratios = replicate_ratios(small, large, draws, random_seed)
+    p_value = (1 + np.sum(ratios >= statistic - 1e-6)) / (1 + len(ratios))
+    return LRTest(statistic, df, float(p_value), "bootstrap")
+
+
+def _require_same_data(fits: Mapping[Any, Fit]) -> None:
+    (first, one), *others = ((name, estimate_of(fit).likelihood) for name, fit in fits.items())
+    for name, other in others:
+        if not same_data(one, other):
+            raise InputError(
+                f"{first!r} and {name!r} were fitted to different data, so their likelihoods cannot "
+                "be compared. Fit both to the same rows, in the same order and on the same scale."
+            )
