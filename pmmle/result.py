@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pmmle.errors import InputError
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED, Array, Values, Variable
+from pmmle.likelihood import DEFAULT_SEED, Array, Values
+from pmmle.report.datatree import as_datatree, labelled
+from pmmle.storage.tables import Tables
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from matplotlib.figure import Figure
+
+    from pmmle.report.page import Block
 
 type Names = str | Sequence[str] | None
+
+# A saved fit holds the covariance of up to this many elements, even if nobody asked for it yet.
+MOST_SAVED_COVARIANCE = 1000
 
 
 class Fit:
@@ -26,10 +37,21 @@ class Fit:
     It is immutable, and what is costly in it is computed when first asked for.
     """
 
-    __slots__ = ("_estimate",)
+    __slots__ = ("_criteria", "_estimate", "_tables")
 
-    def __init__(self, estimate: Estimate) -> None:
-        self._estimate = estimate
+    def __init__(self, estimate: Estimate, tables: Tables | None = None) -> None:
+        self._estimate, self._tables = estimate, tables or Tables()
+        self._criteria: dict[str, float] | None = None
+
+    def __repr__(self) -> str:
+        from pmmle.report.page import as_text
+
+        return as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        from pmmle.report.page import as_html
+
+        return as_html(self._page())
 
     @property
     def params(self) -> xr.Dataset:
@@ -77,6 +99,31 @@ class Fit:
         return self._penalised(math.log(self.n_obs) if self.n_obs else math.nan)
 
     @property
+    def icl(self) -> float:
+        """Mixtures: `bic` plus twice the entropy of the rows' memberships. Otherwise NaN."""
+        return self._measures().get("icl", math.nan)
+
+    @property
+    def entropy(self) -> float:
+        """Mixtures: how cleanly the rows divide, from 0 (not at all) to 1. Otherwise NaN."""
+        return self._measures().get("entropy", math.nan)
+
+    @property
+    def g2(self) -> float:
+        """Latent classes on complete rows: the deviance from the saturated table. Otherwise NaN."""
+        return self._measures().get("g2", math.nan)
+
+    @property
+    def chi2(self) -> float:
+        """Pearson's statistic, where there is a `g2`."""
+        return self._measures().get("chi2", math.nan)
+
+    @property
+    def df_resid(self) -> float:
+        """The degrees of freedom of `g2` and `chi2`."""
+        return self._measures().get("df_resid", math.nan)
+
+    @property
     def starts(self) -> pd.DataFrame:
         """Where each start ended: its log-likelihood, iterations and outcome."""
         import pandas as pd
@@ -97,7 +144,7 @@ class Fit:
     @property
     def latent(self) -> xr.Dataset:
         """The hidden variables: probabilities of discrete ones, modes of continuous ones."""
-        return _labelled(self._estimate.hidden_estimates)
+        return labelled(self._estimate.hidden_estimates)
 
     def summary(self, var_names: Names = None, *, method: str = "observed") -> pd.DataFrame:
         """Tabulate the estimates with their standard errors and status.
@@ -119,9 +166,14 @@ class Fit:
 
         estimate = self._estimate
         chosen = estimate.select(var_names)
+
+        def errors() -> Array:
+            return chosen.pick(estimate.standard_errors(method))
+
+        observed = method == "observed"
         columns = {
             "estimate": chosen.pick(estimate.peak.params),
-            "se": chosen.pick(estimate.standard_errors(method)),
+            "se": errors() if observed else self._tables.get(f"se {method}", chosen.labels, errors),
             "status": chosen.pick(estimate.verdict.status),
         }
         return pd.DataFrame(columns, index=chosen.labels)
@@ -134,7 +186,8 @@ class Fit:
         import pandas as pd
 
         chosen = self._estimate.select(var_names)
-        matrix = self._estimate.covariance(chosen, method)
+        compute = partial(self._estimate.covariance, chosen, method)
+        matrix = self._tables.get(f"cov {method}", chosen.labels, compute, square=True)
         return pd.DataFrame(matrix, index=chosen.labels, columns=chosen.labels)
 
     def confint(
@@ -170,7 +223,14 @@ class Fit:
         from pmmle.inference.intervals import confidence_limits
 
         chosen = self._estimate.select(var_names)
-        limits = confidence_limits(self._estimate, chosen, prob, method, draws, random_seed)
+        compute = partial(
+            confidence_limits, self._estimate, chosen, prob, method, draws, random_seed
+        )
+        call = f"confint {method} {prob!r}" + f" {draws!r} {random_seed!r}" * (
+            method == "bootstrap"
+        )
+        repeatable = method != "bootstrap" or isinstance(random_seed, int)
+        limits = self._tables.get(call, chosen.labels, compute) if repeatable else compute()
         return pd.DataFrame(limits, index=chosen.labels, columns=["lower", "upper"])
 
     def profile(
@@ -197,7 +257,8 @@ class Fit:
         from pmmle.inference.intervals import profile_grid
 
         labels = [name] if other is None else [name, other]
-        table = profile_grid(self._estimate, labels, points, prob)
+        compute = partial(profile_grid, self._estimate, labels, points, prob)
+        table = self._tables.get(f"profile {labels!r} {points!r} {prob!r}", (), compute)
         return pd.DataFrame(table, columns=[*labels, "loglik", "deviance"])
 
     def simulate(self, random_seed: int | None = DEFAULT_SEED) -> Any:
@@ -218,13 +279,83 @@ class Fit:
 
     def predict(self, data: Any) -> Array:
         """Return each new row's most probable component (mixture fits)."""
-        return np.asarray(self.predict_proba(data).argmax(axis=1))
+        labels: Array = self.predict_proba(data).argmax(axis=1)
+        return labels
+
+    def plot(self, columns: Hashable | list[Hashable] | None = None) -> Figure:
+        """Draw the fitted density over the data, with each component of a mixture.
+
+        Parameters
+        ----------
+        columns : name or list of names, optional
+            Up to 12 columns of a family, or observed variables of a PyMC model. A model's density
+            is simulated, and pooled over the rows.
+        """
+        from pmmle.report.density_plot import plot_fit
+
+        return plot_fit(self._estimate, columns)
+
+    def plot_profile(
+        self, name: str, other: str | None = None, *, points: int | None = None, prob: float = 0.95
+    ) -> Figure:
+        """Draw the profile of one element, or the joint confidence regions of two.
+
+        The arguments are those of `profile`, but `prob` is that of the interval or region marked.
+        """
+        from pmmle.report.profile_plot import plot_profile
+
+        if not 0 < prob < 1:
+            raise InputError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        profile = self.profile(name, other, points=points, prob=max(0.999, 1 - (1 - prob) / 50))
+        return plot_profile(profile, self.summary([name] if other is None else [name, other]), prob)
+
+    def to_datatree(
+        self, draws: int | None = None, *, random_seed: int | None = DEFAULT_SEED
+    ) -> xr.DataTree:
+        """Return the fit in the form that ArviZ and PyMC's predictive functions take.
+
+        Parameters
+        ----------
+        draws : int, optional
+            By default the group ``posterior``, where those libraries look, holds the estimates as
+            its one draw. With `draws` it holds that many from their normal approximation.
+
+        Returns
+        -------
+        DataTree
+            Groups ``posterior``, ``params``, ``se`` and ``status``; for a PyMC model also
+            ``observed_data``.
+        """
+        return as_datatree(self._estimate, draws, np.random.default_rng(random_seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as NetCDF, for `pmmle.load`. A failed write leaves an existing file whole.
+
+        The file holds the tables, with the intervals and profiles computed so far, but no data.
+        """
+        from pmmle.storage.netcdf import write
+
+        shown = (v for v in self._estimate.likelihood.variables if v.role != "per_row")
+        if sum(math.prod(variable.shape) for variable in shown) <= MOST_SAVED_COVARIANCE:
+            with suppress(InputError):  # The other tables are worth saving without it.
+                self.cov()
+        write(path, self._estimate, self._tables)
+
+    def _measures(self) -> dict[str, float]:
+        if self._criteria is None:
+            self._criteria = self._estimate.likelihood.criteria(self._estimate.peak, self.n_params)
+        return {"loglik": self.loglik, "aic": self.aic, "bic": self.bic} | self._criteria
+
+    def _page(self) -> list[Block]:
+        from pmmle.report.fit_page import fit_page
+
+        return fit_page(self._estimate, self._measures())
 
     def _penalised(self, penalty: float) -> float:
         return math.nan if self._estimate.unbounded else penalty * self.n_params - 2 * self.loglik
 
     def _dataset(self, values: Values) -> xr.Dataset:
-        return _labelled((v, values[v.name]) for v in self._estimate.likelihood.variables)
+        return labelled((v, values[v.name]) for v in self._estimate.likelihood.variables)
 
 
 def estimate_of(fit: Fit) -> Estimate:
@@ -234,15 +365,12 @@ def estimate_of(fit: Fit) -> Estimate:
     return fit._estimate
 
 
-def _labelled(pairs: Iterable[tuple[Variable, Array]]) -> xr.Dataset:
-    import xarray as xr
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Nothing in the file is run as code.
 
-    arrays = {
-        variable.name: xr.DataArray(
-            np.array(values),
-            dims=list(variable.coords),
-            coords={dim: list(labels) for dim, labels in variable.coords.items()},
-        )
-        for variable, values in pairs
-    }
-    return xr.Dataset(arrays)
+    The fit has all its tables, and a family's fit still predicts. What needs the data, such as a
+    new profile, raises `InputError`.
+    """
+    from pmmle.storage.netcdf import read
+
+    return Fit(*read(path))

@@ -49,10 +49,15 @@ class Beta(Law):
     def draw(self, size: int, rng: np.random.Generator) -> Values:
         return {"p": rng.beta(self.alpha, self.beta, (size, *self.alpha.shape))}
 
+    def expected(self) -> Values:
+        return {"p": self.alpha / (self.alpha + self.beta)}
+
     def predictive(self, n_components: int) -> Scorer:
         alpha, beta = for_each(n_components, self.alpha), for_each(n_components, self.beta)
         if self.density.binary:
-            scorer: Scorer = self.density.scorer({"p": alpha / (alpha + beta)})
+            scorer: Scorer = self.density.scorer(
+                {"p": for_each(n_components, self.expected()["p"])}
+            )
             return scorer
         return partial(cell_by_cell, partial(_beta_binomial, self.density.trials), (alpha, beta))
 
@@ -85,10 +90,13 @@ class Dirichlet(Law):
         logs = np.log(rng.standard_gamma(self.a + 1, shape))
         return {"p": simplexes.from_free(logs - rng.standard_exponential(shape) / self.a)}
 
+    def expected(self) -> Values:
+        return {"p": self.a / self.density.simplexes.sums(self.a)}
+
     def predictive(self, n_components: int) -> Scorer:
         a = for_each(n_components, self.a)
         if isinstance(self.density, CategoricalDensity):
-            return self.density.scorer({"p": a / self.density.simplexes.sums(a)})
+            return self.density.scorer({"p": for_each(n_components, self.expected()["p"])})
         return partial(_dirichlet_multinomial, a, gammaln(a), a.sum(axis=1, keepdims=True))
 
 
@@ -126,6 +134,9 @@ class Gamma(Law):
 
     def draw(self, size: int, rng: np.random.Generator) -> Values:
         return {self.density.name: rng.gamma(self.alpha, 1 / self.beta, (size, *self.alpha.shape))}
+
+    def expected(self) -> Values:
+        return {self.density.name: self.alpha / self.beta}
 
     def predictive(self, n_components: int) -> Scorer:
         law = _lomax if isinstance(self.density, ExponentialDensity) else _negative_binomial

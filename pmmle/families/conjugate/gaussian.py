@@ -156,6 +156,11 @@ class NormalInverseGamma(GaussianLaw):
     def _gather(self, by_column: Array) -> Array:
         return by_column.sum(axis=-1, keepdims=True) if self.density.spherical else by_column
 
+    def expected(self) -> Values:
+        half, spare = self.density.power / 2, self.nu - self.density.power
+        spread = (self.psi / 2) ** half * np.exp(gammaln(spare / 2) - gammaln(self.nu / 2))
+        return {"mu": self.mean, self.density.spread.kind: np.where(spare > 0, spread, np.inf)}
+
     def _draw_spread(self, size: int, rng: np.random.Generator) -> Array:
         variance = self.psi / rng.chisquare(self.nu, (size, *self.psi.shape))
         return np.asarray(variance ** (self.density.power / 2))
@@ -223,6 +228,10 @@ class NormalInverseWishart(GaussianLaw):
 
     def _gather(self, by_column: Array) -> Array:
         return by_column
+
+    def expected(self) -> Values:
+        spare = (self.nu - self.density.width - 1).clip(0)
+        return {"mu": self.mean, "cov": self.psi / spare[..., None]}
 
     def _draw_spread(self, size: int, rng: np.random.Generator) -> Array:
         # Bartlett's triangle A gives a Wishart draw A A', whose inverse is then given psi's scale.

@@ -62,6 +62,10 @@ class Law(ABC):
         """Draw the free parameters from a posterior (size × components × ...)."""
 
     @abstractmethod
+    def expected(self) -> Values:
+        """Return a posterior's means of the free parameters (components × ...)."""
+
+    @abstractmethod
     def predictive(self, n_components: int) -> Scorer:
         """Average the density over a posterior. Like any scorer, it omits `log_constant`."""
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pmmle.data import Block
 from pmmle.errors import InputError, unknown_name
 from pmmle.families.binomial import BinomialDensity
 from pmmle.families.categorical import Shares
@@ -111,6 +109,14 @@ class Prior:
         return values
 
     @quietly
+    def expected(self) -> Values:
+        """Return a posterior's means of the free parameters (components × ...)."""
+        values: Values = {}
+        for part, law in self._learnt().items():
+            values |= self.parts[part].outer(law.expected())
+        return values
+
+    @quietly
     def predictive(self, n_components: int) -> list[Scorer]:
         """Return each part's density averaged over a posterior, as a scorer of its own columns."""
         learnt = self._learnt()
@@ -205,15 +211,3 @@ def _brief(values: Array, most: int = 4) -> str:
     if len(values) > most:
         return f"{values.min():.4g} to {values.max():.4g}"
     return f"({', '.join(f'{value:.4g}' for value in values)})"
-
-
-def over_parts(parts: Sequence[Part], scorers: Sequence[Scorer], width: int) -> Scorer:
-    """Join scorers of the parts' own columns into one for rows of `width` columns."""
-    if len(parts) == 1 and np.array_equal(parts[0].columns, np.arange(width)):
-        return scorers[0]
-    return partial(_sum_over, [part.columns for part in parts], scorers)
-
-
-def _sum_over(columns: Sequence[Array], scorers: Sequence[Scorer], block: Block) -> Array:
-    each = (scorer(block.select(own)) for own, scorer in zip(columns, scorers, strict=True))
-    return np.asarray(sum(each, np.zeros((1, len(block)))))

@@ -52,7 +52,7 @@ def to_pymc(family: Family, data: Any, prior: Choice = None, *, weights: Any = N
 
 
 def model_of(likelihood: FamilyLikelihood, prior: Prior, *, fold: bool = False) -> pm.Model:
-    """Build the model. `fold` counts repeated rows once, which samples faster but is a potential."""
+    """Build the model. `fold` counts repeated rows once: faster to sample, but a potential."""
     bound, rows = likelihood.bound, likelihood.data.in_memory()
     if fold and (folded := rows.folded()).n_rows < rows.n_rows:
         rows = folded

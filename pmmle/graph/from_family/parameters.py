@@ -122,7 +122,7 @@ def _estimated(
             rv = _conjugate(piece, law)
         values = rv.reshape((copies, piece.cells.size))
         joined = values if piece.cells.size == size else joined[:, piece.cells.ravel()].set(values)
-    # The variable itself, where possible, so that PyTensor can see through a covariance's transform.
+    # The variable itself, where possible, lets PyTensor see through a covariance's transform.
     same = rv.type.shape == (copies, *shape) if len(shape) > 1 else False
     return rv if same else joined.reshape((copies, *shape))
 

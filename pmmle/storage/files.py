@@ -1,4 +1,4 @@
-"""Files: writing one without risk to the last, and the format of a saved fit."""
+"""Writing a file without risk to the one that it replaces."""
 
 import os
 import shutil

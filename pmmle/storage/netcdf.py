@@ -1,0 +1,203 @@
+"""The file of a saved fit: NetCDF-4 groups of numbers, and a JSON header that describes them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import xarray as xr
+
+from pmmle.data import Schema
+from pmmle.errors import InputError
+from pmmle.families.bound import BoundFamily
+from pmmle.families.likelihood import FamilyLikelihood
+from pmmle.inference.estimate import Estimate
+from pmmle.likelihood import (
+    BOUNDARY,
+    FIXED,
+    OK,
+    STATUS_DTYPE,
+    UNBOUNDED,
+    UNIDENTIFIED,
+    Array,
+    Peak,
+    Start,
+    Values,
+    Variable,
+    Verdict,
+)
+from pmmle.report.page import printable
+from pmmle.storage.files import replacing
+from pmmle.storage.saved import SavedLikelihood, restored
+from pmmle.storage.tables import MOST_CELLS, Kept, Tables
+from pmmle.storage.values import from_json, to_json
+
+FORMAT = 1
+ENGINE = "h5netcdf"
+
+# A status is stored as its position in this list.
+STATUSES = np.array([OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED], dtype=STATUS_DTYPE)
+
+type Labelled = list[tuple[Variable, Array]]
+
+
+def write(path: str | os.PathLike[str], estimate: Estimate, tables: Tables) -> None:
+    """Save a fit. A file at `path` is replaced only once the new one is complete."""
+    with replacing(path) as draft:
+        verdict, latent = estimate.verdict, _unless_refused(lambda: _latent(estimate))
+        codes = {name: _codes(status) for name, status in verdict.status.items()}
+        named = {"params": estimate.peak.params, "se": verdict.se, "status": codes}
+        groups = {
+            group: _dataset((v, values[v.name]) for v in estimate.likelihood.variables)
+            for group, values in named.items()
+        }
+        groups["status"].attrs["flag_meanings"] = " ".join(STATUSES)
+        groups["latent"] = _dataset(latent or [])
+        arrays = {f"table_{i}": table.values for i, table in enumerate(tables.kept)}
+        arrays |= {} if estimate.peak.path is None else {"path": estimate.peak.path}
+        groups["tables"] = xr.Dataset(
+            {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+        )
+        header = {key: to_json(value) for key, value in _header(estimate, tables, latent).items()}
+        groups["/"] = xr.Dataset(attrs={"pmmle_format": FORMAT, "header": json.dumps(header)})
+        xr.DataTree.from_dict(groups).to_netcdf(draft, engine=ENGINE)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Estimate, Tables]:
+    """Read a saved fit whole, and close the file."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"There is no file {path}. Give the path that fit.save wrote to.")
+    try:
+        with xr.open_datatree(file, engine=ENGINE, decode_cf=False) as tree:
+            if (version := int(tree.attrs["pmmle_format"])) == FORMAT:
+                return _restore(tree)
+    except PermissionError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is not a fit that fit.save wrote, or it is damaged "
+            f"({type(error).__name__}: {error!s:.100}). Save the fit again."
+        ) from error
+    raise InputError(
+        f"{path} has format {version}, and this pmmle reads format {FORMAT}. Load it with the "
+        "version of pmmle that saved it, or a later one."
+    )
+
+
+def _header(estimate: Estimate, tables: Tables, latent: Labelled | None) -> dict[str, Any]:
+    likelihood, peak = estimate.likelihood, estimate.peak
+    bound = getattr(likelihood, "bound", None)
+    return {
+        "title": likelihood.title,
+        "loglik": peak.loglik,
+        "converged": estimate.verdict.converged,
+        "n_obs": likelihood.n_obs,
+        "n_params": estimate.n_params,
+        "criteria": likelihood.criteria(peak, estimate.n_params),
+        "fingerprint": _unless_refused(likelihood.fingerprint),
+        "notes": list(likelihood.notes),
+        "cautions": likelihood.cautions(peak, estimate.verdict),
+        "hidden": list(likelihood.hidden),
+        "potentials": list(likelihood.potentials),
+        "starts": [list(astuple(start)) for start in peak.starts],
+        "variables": [_entry(variable) for variable in likelihood.variables],
+        "latent": None if latent is None else [_entry(variable) for variable, _ in latent],
+        "tables": [[table.call, table.labels] for table in tables.kept],
+        "family": bound and bound.family,
+        "columns": bound and _columns(bound.schema),
+    }
+
+
+def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
+    header = {key: from_json(value) for key, value in json.loads(tree.attrs["header"]).items()}
+
+    def group(name: str, entries: list[Any]) -> Labelled:
+        variables = (Variable(*entry) for entry in entries)
+        return [(v, tree[name][_name(v.name)].to_numpy().reshape(v.shape)) for v in variables]
+
+    def values(name: str) -> Values:
+        return {variable.name: array for variable, array in group(name, header["variables"])}
+
+    family = header["family"]
+    likelihood = SavedLikelihood(
+        variables=tuple(Variable(*entry) for entry in header["variables"]),
+        title=header["title"],
+        n_obs=header["n_obs"],
+        dimension=header["n_params"],
+        digest=header["fingerprint"],
+        measures=header["criteria"],
+        warnings=header["cautions"],
+        latent=None if header["latent"] is None else group("latent", header["latent"]),
+        bound=family and BoundFamily(family, _schema(family, *header["columns"])),
+        notes=tuple(header["notes"]),
+        hidden=tuple(header["hidden"]),
+        potentials=tuple(header["potentials"]),
+    )
+    arrays = {name: array.to_numpy() for name, array in tree["tables"].data_vars.items()}
+    starts = tuple(Start(*start) for start in header["starts"])
+    peak = Peak(values("params"), header["loglik"], starts, arrays.get("path"))
+    status = {name: np.asarray(STATUSES[x], STATUS_DTYPE) for name, x in values("status").items()}
+    kept = [Kept(*entry, arrays[f"table_{i}"]) for i, entry in enumerate(header["tables"])]
+    verdict = Verdict(status, values("se"), header["converged"])
+    return restored(likelihood, peak, verdict), Tables(kept)
+
+
+def _latent(estimate: Estimate) -> Labelled | None:
+    """Return the hidden variables, but not a mixture's memberships of very many rows."""
+    likelihood = estimate.likelihood
+    if isinstance(likelihood, FamilyLikelihood) and likelihood.bound.mixed:
+        cells = likelihood.data.n_rows * likelihood.bound.n_components
+        return estimate.hidden_estimates if cells <= MOST_CELLS else None
+    return estimate.hidden_estimates
+
+
+def _unless_refused[T](compute: Callable[[], T]) -> T | None:
+    """Return None for what the fit can no longer give, since the rest is still worth saving."""
+    try:
+        return compute()
+    except InputError:
+        return None
+
+
+def _entry(variable: Variable) -> list[Any]:
+    return [variable.name, {dim: _listed(x) for dim, x in variable.coords.items()}, variable.role]
+
+
+def _columns(schema: Schema) -> list[Any]:
+    return [_listed(schema.names), schema.named, schema.flat, _listed(schema.source), schema.levels]
+
+
+def _schema(family: Any, names: Sequence[Any], *rest: Any) -> Schema:
+    return Schema(names, family.claim(names)[1], *rest)
+
+
+def _listed(labels: Sequence[Any]) -> Sequence[Any]:
+    return labels if isinstance(labels, range) else list(labels)
+
+
+def _codes(status: Array) -> Array:
+    return np.select([status == word for word in STATUSES], list(np.arange(5, dtype=np.int8)))
+
+
+def _name(name: str) -> str:
+    """Escape what NetCDF does not allow in a name."""
+    return quote(name, safe=":")
+
+
+def _dataset(pairs: Iterable[tuple[Variable, Array]]) -> xr.Dataset:
+    """Label arrays for other programs. pmmle itself reads the exact labels from the header."""
+    arrays, coords = {}, {}
+    for variable, values in pairs:
+        arrays[_name(variable.name)] = ([_name(dim) for dim in variable.coords], values)
+        for dim, labels in variable.coords.items():
+            numeric = isinstance(labels, range) or all(type(x) in (int, float) for x in labels)
+            plain = np.array(labels) if numeric else np.empty(0, dtype=object)
+            coords[_name(dim)] = plain if plain.dtype != object else [printable(x) for x in labels]
+    return xr.Dataset(arrays, {dim: x for dim, x in coords.items() if dim not in arrays})
