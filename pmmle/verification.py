@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pmmle.bayes.evaluator import QUICK
+from pmmle.bayes.evaluator import quickly
 from pmmle.bayes.model_subject import ModelSubject
 from pmmle.bayes.subject import completed, moved_to
 from pmmle.bayes.symmetry import Symmetry
@@ -116,7 +116,7 @@ def _find_map(estimate: Estimate) -> Values:
     """Take the textbook route. It finds nothing where PyMC's optimiser breaks down."""
     likelihood: Any = estimate.likelihood
     model = flat(likelihood.model, latent=likelihood.hidden, drop=likelihood.dropped)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    with quickly(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
             found = pm.find_MAP(
@@ -126,7 +126,6 @@ def _find_map(estimate: Estimate) -> Values:
                 random_seed=DEFAULT_SEED,
                 return_inferencedata=True,
                 progressbar=False,
-                compile_kwargs=QUICK,
                 options={"ftol": 1e-15, "gtol": 1e-10},
             )
         except (pm.exceptions.SamplingError, ArithmeticError, ValueError):

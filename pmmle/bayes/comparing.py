@@ -80,10 +80,11 @@ def compare_bayes(
     --------
     >>> import pmmle
     >>> comparison = pmmle.compare_bayes(pmmle.fit(pmmle.Poisson(), [2, 4, 3, 3]))
-    >>> float(comparison.table.loc["lam", "estimate"])
+    >>> float(comparison.table.loc["mu", "estimate"])
     3.0
     """
     estimate = estimate_of(fit)
+    prior = None if isinstance(prior, str) and prior == "default" else prior
     _check_arguments(prior, prob, method, {"draws": draws, "chains": chains}, sample_kwargs)
     subject = _subject(estimate, prior)
     chosen = estimate.select(var_names)
@@ -126,7 +127,7 @@ def _check_arguments(
     prior: Any, prob: Any, method: str, counts: Mapping[str, Any], others: Mapping[str, Any]
 ) -> None:
     if isinstance(prior, str) and prior != "flat":
-        raise unknown_name("prior", prior, ["flat"])
+        raise unknown_name("prior", prior, ["default", "flat"])
     if not isinstance(prob, Real) or not 0 < float(prob) < 1:
         raise InputError(f"prob must lie between 0 and 1, as 0.95 does, but it is {prob!r}.")
     if method not in ("auto", "nuts"):

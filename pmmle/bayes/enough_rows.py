@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pmmle.bayes.evaluator import free_behind, plain, quick_function
+from pmmle.bayes.evaluator import free_behind, quick_function
 from pmmle.bayes.propriety import refuse_flat
+from pmmle.graph.supports import plain
 from pmmle.likelihood import Values
 
 LOCATION_SCALE = (pm.Normal, pm.LogNormal, pm.StudentT, pm.Laplace, pm.Logistic, pm.Gumbel)

@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from pmmle.likelihood import Array, Values
 
-# The Python back end compiles in a tenth of a second, where Numba takes several.
-QUICK = {"mode": "FAST_COMPILE"}
+
+def quickly() -> Any:
+    """Use the Python back end in a block: it compiles in a tenth of a second, Numba in several."""
+    # Unless the C++ compiler is switched off, inner graphs go to it in any mode.
+    return pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
 
 
 def quick_function(
     inputs: Sequence[Any], outputs: Sequence[Any]
 ) -> Callable[[Values], list[Array]]:
     """Compile `outputs` as a function of a dict that holds, by name, at least the `inputs`."""
-    function = pm.compile(list(inputs), list(outputs), on_unused_input="ignore", **QUICK)
+    with quickly():
+        function = pm.compile(list(inputs), list(outputs), on_unused_input="ignore")
 
     def call(values: Values) -> list[Array]:
-        with np.errstate(all="ignore"):
+        with quickly(), np.errstate(all="ignore"):
             results = function(*(np.asarray(values[v.name], dtype=v.dtype) for v in inputs))
         return [np.array(result) for result in results]
 
     return call
-
-
-def plain(variable: Any) -> Any:
-    """Drop the named dims of a `pymc.dims` variable."""
-    return pt.as_tensor(variable, allow_xtensor_conversion=True)
 
 
 def free_behind(model: pm.Model, variables: Sequence[Any], stop: Sequence[Any] = ()) -> list[str]:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
+from pmmle.errors import InputError
+from pmmle.families.conjugate.posterior import exact_draws, posterior_of, prior_of
 from pmmle.families.likelihood import FamilyLikelihood
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import Array, Values
 
 if TYPE_CHECKING:
     from pmmle.bayes.nuts import Target
+    from pmmle.bayes.symmetry import Symmetry
 
 
 class FamilySubject(Subject):
@@ -24,8 +26,32 @@ class FamilySubject(Subject):
         super().__init__(estimate, prior)
         assert isinstance(estimate.likelihood, FamilyLikelihood)
         self.likelihood, self.bound = estimate.likelihood, estimate.likelihood.bound
+        self._prior = prior_of(self.likelihood, estimate.peak, prior)
 
-    #PRIOR
+    def describe_prior(self) -> list[str]:
+        return list(self._prior.describe())
+
+    def check_rows(self) -> None:
+        posterior_of(self.likelihood, self._prior)
+
+    def exact_draws(self, count: int, rng: np.random.Generator) -> Values | None:
+        return exact_draws(self.likelihood, self._prior, count, rng)
+
+    def target(self) -> Target:
+        from pmmle.bayes.evaluator import Evaluator
+        from pmmle.bayes.nuts import Target
+        from pmmle.bayes.symmetry import Lead
+        from pmmle.graph.from_family import model_of, start_of
+
+        model = model_of(self.likelihood, self._prior, fold=True)
+        if not model.free_RVs:
+            raise InputError("Every parameter of this fit is known, so there is nothing to sample.")
+        names, count = {rv.name for rv in model.free_RVs}, self.bound.n_components
+        leads = [Lead(count, {"w"}, names - {"w"})] if count > 1 else []
+        return Target(Evaluator(model, names), start_of(self.bound, self.inside()), leads)
+
+    def reordered(self, symmetry: Symmetry, order: Array) -> Values:
+        return {name: values[order] for name, values in self.estimate.peak.params.items()}
 
     def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
         rows = self.likelihood.data.sample(MOST_ROWS, rng)

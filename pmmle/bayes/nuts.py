@@ -3,19 +3,19 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import xarray as xr
 from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt, QuadPotentialFull
 from pytensor.gradient import NullTypeGradError
 
-from pmmle.bayes.evaluator import QUICK, Evaluator
+from pmmle.bayes.evaluator import Evaluator, quickly
 from pmmle.bayes.interrupts import stopping_on_interrupt
 from pmmle.bayes.subject import thinned
 from pmmle.bayes.summits import Summit, foothold, scout, summit_above
@@ -89,8 +89,7 @@ def sample(target: Target, rng: np.random.Generator, options: Mapping[str, Any])
                 peaks = [density.natural(summit.y) for summit in summits]
                 arguments |= density.sampler(summits, rng, options)
     # Once NUTS is built, all that is left to compile is the cheap function that records a draw.
-    mode = QUICK if "step" in arguments else {}
-    with stopping_on_interrupt(), pytensor.config.change_flags(**mode):
+    with stopping_on_interrupt(), quickly() if "step" in arguments else nullcontext():
         idata = pm.sample(model=model, **(arguments | options))
     _relabel_in_place(idata, target)
     return Run(idata, peaks)

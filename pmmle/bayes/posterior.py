@@ -85,7 +85,7 @@ def sampled_posterior(
                 "components are numbered as the priors prefer."
             )
             order = symmetry.order(target.start, run.peaks[0])
-            estimate = moved_to(estimate, symmetry.permute(estimate.peak.params, order))
+            estimate = moved_to(estimate, subject.reordered(symmetry, order))
 
     def pull() -> Values:
         # Raising the prior to a power moves a mean at the rate of this covariance.
@@ -103,7 +103,7 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
     """Add the Deterministics, which must follow the new labels, and the fixed variables."""
     import pymc as pm
 
-    from pmmle.bayes.evaluator import QUICK, quick_function
+    from pmmle.bayes.evaluator import quick_function, quickly
 
     posterior = idata["posterior"].to_dataset()
     if model.deterministics:
@@ -115,9 +115,10 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
             if variable.name in wanted or example.size <= MOST_UNASKED_ELEMENTS
         ]
         if names:
-            derived = pm.compute_deterministics(
-                posterior, var_names=names, model=model, progressbar=False, compile_kwargs=QUICK
-            )
+            with quickly():
+                derived = pm.compute_deterministics(
+                    posterior, var_names=names, model=model, progressbar=False
+                )
             posterior.update(derived)
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     for variable in estimate.likelihood.variables:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from pmmle.bayes.nuts import Target
+    from pmmle.bayes.symmetry import Symmetry
 
 #: Checks of a posterior look at no more rows, drawn at random, and columns than these.
 MOST_ROWS, MOST_COLUMNS = 2000, 12
@@ -79,6 +80,10 @@ class Subject(ABC):
     @abstractmethod
     def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
         """For a mixture, return the rows' memberships at the ML estimate, and their weights."""
+
+    def reordered(self, symmetry: Symmetry, order: Array) -> Values:
+        """Return the ML estimate with its components in another order."""
+        return symmetry.permute(self.estimate.peak.params, order)
 
     def inside(self) -> Values:
         """Return the ML estimate, moved off any boundary, where no chain could start."""

@@ -86,7 +86,7 @@ def traces(draws: Values, diverging: Array | None) -> Figure:
 
 def ranks(draws: Values) -> Figure:
     """Draw how each chain's ranks depart from uniform."""
-    visuals = {"xlabel": False, "p_value_text": {"size": 8}}
+    visuals = {"xlabel": False}
     return _drawn(az.plot_rank, {"posterior": draws}, thin=True, visuals=visuals)[0]
 
 

@@ -1,0 +1,111 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pmmle.cli import main
+
+MODEL = """
+import pymc as pm
+with pm.Model() as model:
+    pm.Normal("x", pm.Normal("mu", 0, 10), 1, observed=[9.0, 10.0, 11.0])
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plain.py").write_text(MODEL)
+    (tmp_path / "right.py").write_text(f"{MODEL}formula = {{'mu': 10}}")
+    (tmp_path / "wrong.py").write_text(f"{MODEL}formula = {{'mu': 10.01}}")
+    return tmp_path
+
+
+def row(output, label):
+    return next(line.split() for line in output.splitlines() if line.startswith(label))
+
+
+def test_four_answers_stand_side_by_side_and_the_report_is_written(folder, capsys):
+    assert main(["right.py", "--report", "out.html"]) == 0
+    output = capsys.readouterr().out
+    assert row(output, "    ")[:5] == ["formula", "pm.find_MAP", "pmmle.fit", "posterior", "mean"]
+    formula, textbook, fit, posterior, se = map(float, row(output, "mu")[1:])
+    assert (formula, textbook, fit, se) == (10, 10, 10, 0.58)
+    assert posterior == pytest.approx(30 / 3.01, abs=0.06)
+    assert "data:image/png" in (folder / "out.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("name", "status"), [("plain.py", 0), ("right.py", 0), ("wrong.py", 1)])
+def test_the_status_says_whether_the_formula_holds(name, status, capsys):
+    assert main([name, "--no-bayes"]) == status
+    output = capsys.readouterr().out
+    assert ("DISAGREES" in output) == bool(status)
+    assert "posterior" not in output
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "there is no file bad.py"),
+        ("x = 1", "defines no `model`"),
+        ("model = 'normal'", "must be a pm.Model, not a str"),
+        ("x = 1\nprint(y)", "line 2: NameError"),
+        ("def f(:", "SyntaxError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        (f"{MODEL}formula = {{'nu': 1}}", "does not know 'nu'"),
+    ],
+)
+def test_a_bad_file_gets_one_line(source, message, folder, capsys):
+    if source:
+        (folder / "bad.py").write_text(source)
+    assert main(["bad.py"]) == 2
+    output, errors = capsys.readouterr()
+    assert output == ""
+    (line,) = errors.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("report", ["plain.py", "nowhere/out.html", "."])
+def test_a_report_that_cannot_or_must_not_be_written_is_refused_at_once(report, folder, capsys):
+    assert main(["--report", report, "right.py"]) == 2
+    assert capsys.readouterr().out == ""
+    assert (folder / "plain.py").read_text() == MODEL
+
+
+def test_each_file_imports_its_own_neighbours(folder):
+    for value in 1, 2:
+        (home := folder / f"study{value}").mkdir()
+        (home / "measured.py").write_text(f"x = [{value}.0]")
+        source = MODEL.replace("[9.0, 10.0, 11.0]", "x")
+        (home / "m.py").write_text(f"from measured import x{source}formula = {{'mu': {value}}}")
+        assert main([str(home / "m.py"), "--no-bayes"]) == 0
+
+
+def test_several_files_share_a_report_and_one_failure_stops_no_other(folder, capsys):
+    (folder / "empty.py").write_text("")
+    assert main(["empty.py", "wrong.py", "right.py", "--no-bayes", "--report", "all.html"]) == 2
+    summary = capsys.readouterr().out.splitlines()[-3:]
+    assert [line.split()[2] for line in summary] == ["ERROR", "DISAGREES", "agrees"]
+    assert (folder / "all.html").read_text(encoding="utf-8").count("<h2") == 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_stops_every_worker_and_leaves_the_old_report(folder):
+    (folder / "slow.py").write_text("import time\nprint('began', flush=True)\ntime.sleep(600)")
+    (folder / "old.html").write_text("old")
+    script = (
+        "import signal, sys; from pmmle.cli import main; "
+        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
+    )
+    command = [sys.executable, "-c", script, "slow.py", "slow.py", "--report", "old.html"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        assert process.stdout.readline().startswith("began")
+        os.killpg(process.pid, signal.SIGINT)
+        # The pipes close only when the workers, which share them, have ended too.
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert "Traceback" not in errors
+    assert (folder / "old.html").read_text() == "old"
