@@ -37,11 +37,10 @@ class Fit:
     It is immutable, and what is costly in it is computed when first asked for.
     """
 
-    __slots__ = ("_criteria", "_estimate", "_tables")
+    __slots__ = ("_estimate", "_tables")
 
     def __init__(self, estimate: Estimate, tables: Tables | None = None) -> None:
         self._estimate, self._tables = estimate, tables or Tables()
-        self._criteria: dict[str, float] | None = None
 
     def __repr__(self) -> str:
         from pmmle.report.page import as_text
@@ -342,9 +341,7 @@ class Fit:
         write(path, self._estimate, self._tables)
 
     def _measures(self) -> dict[str, float]:
-        if self._criteria is None:
-            self._criteria = self._estimate.likelihood.criteria(self._estimate.peak, self.n_params)
-        return {"loglik": self.loglik, "aic": self.aic, "bic": self.bic} | self._criteria
+        return {"loglik": self.loglik, "aic": self.aic, "bic": self.bic} | self._estimate.criteria
 
     def _page(self) -> list[Block]:
         from pmmle.report.fit_page import fit_page

@@ -98,9 +98,10 @@ def _header(estimate: Estimate, tables: Tables, latent: Labelled | None) -> dict
         "title": likelihood.title,
         "loglik": peak.loglik,
         "converged": estimate.verdict.converged,
+        "finite_top": estimate.has_finite_top,
         "n_obs": likelihood.n_obs,
         "n_params": estimate.n_params,
-        "criteria": likelihood.criteria(peak, estimate.n_params),
+        "criteria": estimate.criteria,
         "fingerprint": _unless_refused(likelihood.fingerprint),
         "notes": list(likelihood.notes),
         "cautions": likelihood.cautions(peak, estimate.verdict),
@@ -146,7 +147,7 @@ def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
     status = {name: np.asarray(STATUSES[x], STATUS_DTYPE) for name, x in values("status").items()}
     kept = [Kept(*entry, arrays[f"table_{i}"]) for i, entry in enumerate(header["tables"])]
     verdict = Verdict(status, values("se"), header["converged"])
-    return restored(likelihood, peak, verdict), Tables(kept)
+    return restored(likelihood, peak, verdict, header["finite_top"]), Tables(kept)
 
 
 def _latent(estimate: Estimate) -> Labelled | None:

@@ -66,8 +66,10 @@ class SavedLikelihood(Likelihood):
         return (self.bound or super()).memberships(params, data)
 
 
-def restored(likelihood: SavedLikelihood, peak: Peak, verdict: Verdict) -> Estimate:
+def restored(
+    likelihood: SavedLikelihood, peak: Peak, verdict: Verdict, finite_top: bool
+) -> Estimate:
     """Return the estimate with its verdict in place, so that its warning is not issued again."""
     estimate = Estimate(likelihood, peak)
-    vars(estimate)["verdict"] = verdict
+    vars(estimate).update(verdict=verdict, has_finite_top=finite_top)
     return estimate

@@ -1,0 +1,77 @@
+"""Why a class has no density, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pmmle.classifier.inputs import Settings
+from pmmle.data import Schema
+from pmmle.errors import FitError, InputError, listing
+from pmmle.families.conjugate.law import split
+from pmmle.families.domains import Covariance, Simplexes
+from pmmle.families.family import Density
+from pmmle.families.independent import Part
+from pmmle.families.linalg import dependent_columns
+from pmmle.likelihood import Array, Values
+
+
+class DegenerateClassError(InputError, FitError):
+    """A class has no density. That is the data's doing, and it leaves nothing to fit."""
+
+
+def refuse_if_empty(
+    density: Density[Any], params: Values, labels: Sequence[Any], schema: Schema
+) -> None:
+    """Name the first class that has no estimate for a column."""
+    for part in split(density, len(schema.names)):
+        first = part.parameters[0]
+        values = params[first.name]
+        empty = np.isnan(values) | (np.isinf(values) & first.domain.attainable)
+        if isinstance(first.domain, Simplexes):
+            empty = empty[:, first.domain.starts]
+        for k in np.flatnonzero(empty.any(axis=1))[:1]:
+            raise DegenerateClassError(
+                f"Class {labels[k * len(labels) // len(empty)]!r} has no value in "
+                f"{_columns(part, empty[k], schema)}, so maximum likelihood has no estimate there. "
+                "Drop the column, or use method='bayes'."
+            )
+
+
+def refuse_if_degenerate(
+    density: Density[Any], params: Values, labels: Sequence[Any], schema: Schema, settings: Settings
+) -> None:
+    """Name the first class, and its columns, for which the estimates give no density."""
+    refuse_if_empty(density, params, labels, schema)
+    for part in split(density, len(schema.names)):
+        spread = part.parameters[-1]
+        for k, value in enumerate(() if spread.domain.attainable else params[spread.name]):
+            if not (marks := spread.domain.on_edge(value)).any():
+                continue
+            flaw = "constant"
+            if isinstance(spread.domain, Covariance):
+                marks, flaw = dependent_columns(value), "constant or linearly dependent"
+            where = f"class {labels[k // settings.n_components]!r}"
+            if {spread.name, spread.kind} & set(settings.shared):
+                where = "every class"
+            elif settings.n_components > 1:
+                where = f"a component of {where}"
+            raise DegenerateClassError(
+                f"In {where} there is no density, as {spread.name} is singular: the values are "
+                f"{flaw} in {_columns(part, marks, schema)}. That is always so with 1 sample, and "
+                f"for a full covariance with no more rows than columns. {_remedy(settings)}"
+            )
+
+
+def _columns(part: Part, marks: Array, schema: Schema) -> str:
+    named = part.columns[np.broadcast_to(marks, len(part.columns))]
+    return f"column{'s' * (len(named) > 1)} {listing(repr(schema.names[j]) for j in named)}"
+
+
+def _remedy(settings: Settings) -> str:
+    more = "Raise smoothing" if settings.smoothing else "Set smoothing, to 0.01 say"
+    if settings.n_components > 1:
+        return f"{more}, or use fewer components."
+    return f"{more}." if settings.method == "bayes" else f"{more}, or use method='bayes'."

@@ -1,0 +1,309 @@
+"""The scikit-learn estimator. It checks the input and hands the work on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from pmmle.classifier.fits import ClassFits
+from pmmle.classifier.inputs import Settings, check_table, encode_labels
+from pmmle.classifier.rule import Decider, Rule
+from pmmle.classifier.training import Training, extend, train
+from pmmle.data import Block, Claim, Data, Schema, read, read_new
+from pmmle.errors import InputError, listing
+from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
+from pmmle.likelihood import DEFAULT_SEED, Array, Variable
+from pmmle.report.datatree import labelled
+from pmmle.result import Fit
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Fit one family to each class, and classify by Bayes' rule.
+
+    Missing cells are integrated out, in training and in prediction. A continuous column that is
+    constant over all training rows is ignored. A row that is impossible in every class gets the
+    limit of its probabilities as `smoothing` goes to 0.
+
+    Parameters
+    ----------
+    family : family
+        The density within a class. ``MvNormal()`` gives quadratic discriminant analysis;
+        ``Normal()``, ``Bernoulli()``, ``Categorical()`` and ``Multinomial()`` give naive Bayes.
+    shared : list of str
+        Parameters that are equal in all classes. ``["cov"]`` gives linear discriminant analysis.
+    class_prior : sequence or dict by label, optional
+        The probability of each class. By default it is estimated.
+    loss : matrix, optional
+        ``loss[i][j]`` is the cost of predicting class j when the truth is class i. `predict` then
+        gives the class of least expected cost.
+    smoothing : float
+        For discrete families, a count added to each outcome. For normal columns, the share of a
+        column's overall variance that is added to its variance in each class.
+    method : {"ml", "bayes"}
+        Plug in the maximum-likelihood estimates, or average over the conjugate posterior.
+    prior : "flat" or dict, optional
+        For ``method="bayes"``, hyperparameters in place of the default, as in `pmmle.to_pymc`.
+    unknown : {"error", "missing"}
+        What to do at prediction with a level that training never saw.
+    starts, random_seed : int, optional
+        For a `Mixture` in each class, as in `pmmle.fit`.
+
+    Attributes
+    ----------
+    classes_ : array
+        The sorted labels, which is the order of every result by class.
+    class_count_, class_prior_ : array
+        The weight of each class's rows, and its probability.
+    fits_ : mapping
+        From each label to that class's maximum-likelihood `Fit`, with no smoothing or prior.
+
+    Examples
+    --------
+    >>> import pmmle
+    >>> pixels, letter = [[1, 0], [1, 1], [0, 1], [0, 1]], ["A", "A", "B", "B"]
+    >>> classifier = pmmle.Classifier(pmmle.Bernoulli()).fit(pixels, letter)
+    >>> classifier.predict([[1, 0], [0, 1]]).tolist()
+    ['A', 'B']
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        *,
+        shared: Sequence[str] = (),
+        class_prior: Any = None,
+        loss: Any = None,
+        smoothing: float = 0.0,
+        method: str = "ml",
+        prior: str | Mapping[str, Any] | None = None,
+        unknown: str = "error",
+        starts: int | None = None,
+        random_seed: int | None = DEFAULT_SEED,
+    ) -> None:
+        self.family = family
+        self.shared = shared
+        self.class_prior = class_prior
+        self.loss = loss
+        self.smoothing = smoothing
+        self.method = method
+        self.prior = prior
+        self.unknown = unknown
+        self.starts = starts
+        self.random_seed = random_seed
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit each class.
+
+        Parameters
+        ----------
+        X : array, table or sparse matrix, in memory or in Dask
+        y : labels, one for each row by position
+        sample_weight : array or column name, optional
+            Frequencies: a weight of 3 equals three rows.
+
+        Raises
+        ------
+        InputError
+            If the input cannot be used, or a class has no density. Nothing is then changed.
+        """
+        X, (classes, codes) = check_table(X), encode_labels(y)
+        settings = self._settings(classes)
+        data = _read(settings.family, X, sample_weight, codes)
+        rule = Rule(train(settings, classes, data))
+        _ = rule.decider
+        return self._adopt(rule)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of rows. The result equals `fit` on all the batches so far.
+
+        The first call lists all `classes`, unless its batch holds them all. Mixtures, and missing
+        cells under a full covariance, are refused. A class with no density yet is reported when
+        the classifier predicts.
+        """
+        old = self._rule.training if hasattr(self, "_rule") else None
+        listed = None if classes is None else encode_labels(classes)[0]
+        if old is not None and listed is not None and not np.array_equal(listed, old.classes):
+            raise InputError(f"classes must stay {listing(old.classes)}, as in the first call.")
+        X = check_table(X)
+        classes, codes = encode_labels(y, classes if old is None else old.classes)
+        settings = self._settings(classes)
+        if old is None:
+            data = _read(settings.family, X, sample_weight, codes)
+        elif settings.family != old.settings.family:
+            raise InputError("The family has changed since the last batch. Start again with fit.")
+        else:
+            self._check_width(X, old.schema)
+            data = _read(_SameColumns(old.schema), X, sample_weight, codes)
+        return self._adopt(Rule(extend(old, settings, classes, data)))
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's most probable class, or under a `loss` the one of least risk."""
+        training = self._fitted().training
+        return self._apply(partial(_choose, training.settings.loss, training.classes), X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each row's probability of each class. Dask rows give a Dask array."""
+        return self._apply(Decider.probabilities, X)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithms of `predict_proba`, which stay exact where it underflows."""
+        return self._apply(Decider.log_probabilities, X)
+
+    @property
+    def class_prior_(self) -> Array:
+        return self._fitted().class_prior.copy()
+
+    @property
+    def params_(self) -> xr.Dataset:
+        """The parameters by class: the smoothed estimates, or the posterior means.
+
+        Columns that are ignored, being constant, hold NaN.
+        """
+        rule = self._fitted()
+        training, values = rule.training, rule.estimates()
+        lead: dict[str, Any] = {"class": training.labels}
+        pairs = []
+        if training.counts.shape[1] > 1:
+            lead["component"] = range(training.counts.shape[1])
+            pairs.append((Variable("w", lead), training.counts / training.counts.sum(1)[:, None]))
+        whole = {each.name: each.coords for each in training.density.parameters}
+        for each in (each for tally in training.tallies for each in tally.part.parameters):
+            variable = Variable(each.name, lead | dict(each.coords))
+            pairs.append((variable, each.publish(values[each.name]).reshape(variable.shape)))
+        coords = {dim: list(x) for own in whole.values() for dim, x in own.items()}
+        result: xr.Dataset = labelled(pairs)
+        return result.reindex(
+            {d: x for d, x in coords.items() if len(x) != result.sizes.get(d, len(x))}
+        )
+
+    @property
+    def prior_(self) -> dict[str, dict[str, Any]]:
+        """The hyperparameters that ``method="bayes"`` used, in the form that `prior` takes."""
+        rule = self._fitted()
+        if rule.training.settings.method != "bayes":
+            raise AttributeError("prior_ needs method='bayes'.")
+        return rule.prior.as_choice()
+
+    def plot_regions(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        columns: Sequence[Hashable] | None = None,
+        ax: Any = None,
+    ) -> Figure:
+        """Draw the decision regions of two continuous columns, with each class's 95% ellipse.
+
+        Parameters
+        ----------
+        X, y : optional
+            Rows to draw on top, and their labels.
+        columns : pair of names, optional
+            By default the first two. The others are integrated out.
+        ax : matplotlib Axes, optional
+        """
+        from pmmle.classifier.pictures import plot_regions
+
+        return plot_regions(self._fitted(), X, y, columns, ax)
+
+    def plot_images(self, shape: tuple[int, int] | None = None) -> Figure:
+        """Draw each class's pixel probabilities, or means, as an image: by default a square one."""
+        from pmmle.classifier.pictures import plot_images
+
+        return plot_images(self.params_, shape)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_rule")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        family = getattr(self.family, "family", self.family)
+        real = isinstance(family, Normal | MvNormal | Categorical)
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = not isinstance(family, Multinomial)
+        tags.input_tags.positive_only = not real
+        # Text is read as labels, or as the numbers that it spells.
+        tags.input_tags.string = True
+        tags.input_tags.categorical = isinstance(family, Categorical)
+        return tags
+
+    def _settings(self, classes: Array) -> Settings:
+        return Settings.of(
+            {name: getattr(self, name) for name in Settings.__annotations__}, classes
+        )
+
+    def _adopt(self, rule: Rule) -> Self:
+        training = rule.training
+        self._rule, source = rule, training.schema.source
+        self.classes_, self.class_count_ = training.classes.copy(), training.summary.n_obs.copy()
+        self.fits_: Mapping[Any, Fit] = ClassFits(training)
+        self.n_features_in_ = len(source)
+        vars(self).pop("feature_names_in_", None)
+        if training.schema.named and all(isinstance(name, str) for name in source):
+            self.feature_names_in_ = np.array(source, dtype=object)
+        return self
+
+    def _fitted(self) -> Rule:
+        if not hasattr(self, "_rule"):
+            raise NotFittedError(
+                "This Classifier is not fitted yet. Call fit or partial_fit first."
+            )
+        return self._rule
+
+    def _apply(self, job: Callable[[Decider, Block], Array], X: Any) -> Any:
+        rule, X = self._fitted(), check_table(X)
+        training: Training = rule.training
+        self._check_width(X, training.schema)
+        data = read_new(training.schema, X, strict=training.settings.unknown == "error")
+        width = training.counts.size
+        return data.map(partial(job, rule.decider), width, training.density.least_rows // 8)
+
+    def _check_width(self, X: Any, schema: Schema) -> None:
+        by_name = schema.named and hasattr(X, "columns")
+        shape = getattr(X, "shape", ())
+        if (
+            not by_name
+            and len(shape) == 2
+            and shape[1] not in (len(schema.names), len(schema.source))
+        ):
+            raise InputError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                f"{len(schema.source)} features as input: {listing(schema.source)}."
+            )
+
+
+def _choose(loss: Array | None, labels: Array, decider: Decider, block: Block) -> Array:
+    return decider.choose(loss, labels, block)
+
+
+def _read(reader: Any, X: Any, weights: Any, codes: Any) -> Data:
+    try:
+        return read(reader, X, weights, codes, whole=False)
+    except InputError as error:
+        if weights is not None and "no rows to fit" in str(error):
+            raise InputError(f"{error} Is every sample_weight zero?") from error
+        raise
+
+
+class _SameColumns:
+    """Reads a later batch as the first was read: by name if both have names, else by position."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
+        schema = self.schema
+        if schema.named and not isinstance(names, range):
+            return schema.names, schema.claims
+        source = schema.names if len(names) == len(schema.names) else schema.source
+        position = {name: j for j, name in enumerate(source)}
+        return [names[position[name]] for name in schema.names], schema.claims

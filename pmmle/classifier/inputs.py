@@ -1,0 +1,210 @@
+"""The classifier's settings and labels, checked. Some messages use scikit-learn's set phrases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from pmmle.data.columns import library_of, plain
+from pmmle.data.tables import open_table
+from pmmle.errors import InputError, listing, unknown_name
+from pmmle.families import Family, Mixture
+from pmmle.families.conjugate.prior import Choice
+from pmmle.families.domains import Domain, Simplexes
+from pmmle.families.mixture import require_family
+from pmmle.families.parameter import Parameter
+from pmmle.likelihood import Array
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of a `Classifier` as they were when it was fitted."""
+
+    family: Family
+    shared: tuple[str, ...]
+    class_prior: Array | None
+    loss: Array | None
+    smoothing: float
+    method: str
+    prior: Choice
+    unknown: str
+    starts: int | None
+    random_seed: int | None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], classes: Array) -> Settings:
+        _check_options(**arguments)
+        shared, labels = arguments["shared"], classes.tolist()
+        checked = {
+            "shared": (shared,) if isinstance(shared, str) else tuple(shared or ()),
+            "class_prior": _class_prior(arguments["class_prior"], labels),
+            "loss": _loss(arguments["loss"], labels),
+        }
+        return cls(**{**arguments, **checked})
+
+    @property
+    def n_components(self) -> int:
+        """The number of components in each class."""
+        return self.family.n_components if isinstance(self.family, Mixture) else 1
+
+
+def _check_options(
+    family: Any, smoothing: Any, method: Any, prior: Any, unknown: Any, starts: Any, **_: Any
+) -> None:
+    require_family(family, "Classifier")
+    if method not in ("ml", "bayes"):
+        raise unknown_name("method", method, ["ml", "bayes"])
+    if unknown not in ("error", "missing"):
+        raise unknown_name("unknown", unknown, ["error", "missing"])
+    if not isinstance(smoothing, Real) or not 0 <= float(smoothing) < np.inf:
+        raise InputError(f"smoothing must be a number of at least 0, not {smoothing!r}.")
+    if starts is not None and (not isinstance(starts, Integral) or int(starts) < 1):
+        raise InputError(f"starts must be a whole number of at least 1, not {starts!r}.")
+    if method == "ml" and prior is not None:
+        raise InputError("prior= needs method='bayes'. For the classes' shares, use class_prior=.")
+    if method == "bayes" and isinstance(family, Mixture) and family.n_components > 1:
+        raise InputError(
+            "method='bayes' needs a conjugate posterior, and a Mixture has none. Use method='ml' "
+            "with smoothing=, or a single family for each class."
+        )
+
+
+def _class_prior(given: Any, labels: list[Any]) -> Array | None:
+    if given is None:
+        return None
+    shares = Parameter("class_prior", "", Simplexes([len(labels)]), {"class": labels})
+    return shares.accept(_in_order(given, labels, "class_prior"))
+
+
+def _loss(given: Any, labels: list[Any]) -> Array | None:
+    if given is None:
+        return None
+    rows = _in_order(given, labels, "loss")
+    if not np.iterable(rows) or not all(np.iterable(row) for row in rows):
+        raise InputError(
+            "loss must be a matrix, with a row for each true class and a column for each "
+            f"prediction, in the order {listing(labels)}."
+        )
+    matrix = Parameter("loss", "", Domain(len(labels) ** 2), {"true": labels, "predicted": labels})
+    ordered = [_in_order(row, labels, "a row of loss") for row in rows]
+    return matrix.accept(ordered).reshape(len(labels), -1)
+
+
+def _in_order(given: Any, labels: list[Any], name: str) -> Any:
+    """Return one entry for each class, in order. Labels are used wherever there are any."""
+    if hasattr(given, "iloc"):
+        given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
+    if isinstance(given, Mapping) and set(given) == set(labels):
+        return [given[label] for label in labels]
+    if isinstance(given, Mapping) or not np.iterable(given) or len(given) != len(labels):
+        raise InputError(
+            f"{name} must have one entry for each of the classes {listing(map(repr, labels))}, "
+            f"in that order or by label, but is {given!r:.200}."
+        )
+    return given
+
+
+def check_table(table: Any) -> Any:
+    """Refuse what scikit-learn's conventions do not allow as X. The family checks the cells."""
+    if library_of(table) not in ("dask", "pandas", "polars", "pyarrow", "scipy"):
+        table = table if isinstance(table, Mapping | np.ndarray) else _as_array(table)
+    shape = getattr(table, "shape", None)
+    if shape is None or getattr(getattr(table, "dtype", None), "names", None):
+        return table
+    if len(shape) == 1:
+        raise InputError(
+            "X must be a table of rows and columns, but is one sequence. Reshape your data: "
+            "X.reshape(-1, 1) or to_frame() for one column, [row] for one row."
+        )
+    if len(shape) == 2 and shape[1] == 0:
+        raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    if getattr(getattr(table, "dtype", None), "kind", None) == "c":
+        raise InputError("Complex data not supported. Give real and imaginary parts as columns.")
+    return table
+
+
+def _as_array(rows: Any) -> Any:
+    table = open_table(rows)
+    if table.flat or table.matrix is not None:
+        return table.column(0) if table.flat else table.matrix
+    return rows
+
+
+def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
+    """Return the sorted classes, and each row's position among them. Dask labels stay lazy."""
+    if y is None:
+        raise InputError("Classifier requires y to be passed, but the target y is None.")
+    lazy = library_of(y) == "dask"
+    if lazy and y.ndim != 1:
+        raise InputError(f"y must be one column of labels, but has {y.ndim} dimensions.")
+    labels = _labels(_distinct(y) if lazy else y)
+    known = _sorted(labels if classes is None else _labels(classes))
+    if not lazy:
+        return known, _positions(labels, known)
+    _positions(labels, known)
+    blocks = y.to_dask_array() if hasattr(y, "index") else y
+    return known, blocks.map_blocks(_positions, classes=known, meta=np.empty(0, dtype=np.intp))
+
+
+def _distinct(y: Any) -> Any:
+    import dask.array as da
+
+    return (y.unique() if hasattr(y, "index") else da.unique(y)).compute()
+
+
+def _labels(y: Any) -> Array:
+    """Return labels as a flat array, and refuse gaps and measurements."""
+    labels = np.asarray(y)
+    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
+        # NumPy turns a NaN or a number beside a string into text.
+        objects = np.asarray(y, dtype=object)
+        labels = labels if len(set(map(type, objects.flat))) == 1 else objects
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = column_or_1d(labels, warn=True)
+    if labels.ndim != 1:
+        raise InputError(f"y should be a 1d array of labels, but has shape {labels.shape}.")
+    if labels.dtype.kind in "biu":
+        return labels
+    cells = labels.tolist()
+    for label in dict.fromkeys(cells):
+        if (value := plain(label)) is None:
+            row = next(i for i, cell in enumerate(cells) if plain(cell) is None)
+            raise InputError(f"y has no label in row {row} ({label!r}, as NaN). Drop such rows.")
+        if isinstance(value, float | complex):
+            raise InputError(
+                f"Unknown label type: y has {label!r} in row {cells.index(label)}, which looks "
+                "continuous. Classes are text or whole numbers."
+            )
+    return labels
+
+
+def _sorted(labels: Array) -> Array:
+    if labels.dtype != object:
+        return np.unique(labels)
+    try:
+        distinct = sorted(set(labels.tolist()))
+    except TypeError as error:
+        kinds = listing(sorted({type(label).__name__ for label in labels.tolist()}))
+        raise InputError(f"y mixes labels of the types {kinds}. Convert them to one.") from error
+    whole = all(isinstance(label, Real) for label in distinct)
+    return np.array(distinct) if whole else np.fromiter(distinct, dtype=object)
+
+
+def _positions(labels: Array, classes: Array) -> Array:
+    if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        codes = np.searchsorted(classes, labels).clip(max=max(len(classes) - 1, 0))
+        codes[classes[codes] != labels] = -1
+    else:
+        known = {label: code for code, label in enumerate(classes.tolist())}
+        codes = np.fromiter((known.get(x, -1) for x in labels.tolist()), np.intp, len(labels))
+    if codes.min(initial=0) < 0:
+        raise InputError(
+            f"y has the label {plain(labels[codes.argmin()])!r}, which is not among the classes "
+            f"{listing(map(repr, classes.tolist()))}. List every class in the first partial_fit."
+        )
+    return codes

@@ -1,0 +1,163 @@
+"""Smoothing, as statistics added to those of the rows.
+
+A discrete family gains a count of `amount` for each outcome. A normal column's variance gains
+`amount` times its variance over all the rows, and an exponential column's mean likewise, so that
+no result depends on a column's units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmmle.data import Block
+from pmmle.families.binomial import BinomialDensity
+from pmmle.families.conjugate.gaussian import overall_variances
+from pmmle.families.domains import Covariance, Domain, Positive
+from pmmle.families.family import Density, Scorer
+from pmmle.families.independent import IndependentDensity, Part
+from pmmle.families.linear import linear_terms
+from pmmle.families.normal import Gaussian
+from pmmle.families.parameter import Parameter
+from pmmle.families.statistics import CrossMoments, Moments, Parts, Totals
+from pmmle.likelihood import Array, Values
+
+
+class Tally(NamedTuple):
+    """One part of a density, with its statistics by class.
+
+    `sizes` holds each column's variance, or mean wait, over all classes. It is None where the
+    part is discrete, or its spread is known.
+    """
+
+    part: Part
+    stats: Any
+    sizes: Array | None
+
+    @classmethod
+    def of(cls, part: Part, stats: Any, columns: Moments | None = None) -> Tally:
+        """Find the sizes: from the moments of all `columns`, if gaps in `stats` were filled."""
+        if part.density.discrete or part.parameters[-1].known is not None:
+            return cls(part, stats, None)
+        if not isinstance(part.density, Gaussian):
+            return cls(part, stats, np.nan_to_num(stats.total.sum(0) / stats.count.sum(0)))
+        sizes = overall_variances(stats if columns is None else columns[:, part.columns])
+        return cls(part, stats, sizes)
+
+    def narrowed(self) -> Tally | None:
+        """Drop the columns that never vary, which have no density and part no classes."""
+        if self.sizes is None or self.sizes.all():
+            return self
+        if not len(live := np.flatnonzero(self.sizes)):
+            return None
+        inner = [_narrowed(each, live) for each in self.part.density.parameters]
+        outer = tuple(_narrowed(each, live) for each in self.part.parameters)
+        part = Part(self.part.columns[live], type(self.part.density)(*inner), outer)  # type: ignore[call-arg]
+        if isinstance(stats := self.stats, CrossMoments):
+            stats = CrossMoments(
+                stats.count, stats.mean[:, live], stats.scatter[:, live][..., live]
+            )
+        else:
+            stats = stats.map(lambda array: array[:, live])
+        return Tally(part, stats, self.sizes[live])
+
+    def smoothed(self, amount: float) -> Any:
+        """Return the statistics with `amount` of smoothing."""
+        density, stats = self.part.density, self.stats
+        if not amount or not (density.discrete or self.sizes is not None):
+            return stats
+        if self.sizes is not None:
+            return _padded(stats, amount * self.sizes * stats.count)
+        rows = 2 * amount / density.trials if isinstance(density, BinomialDensity) else 0.0
+        return Totals(stats.count + rows, stats.total + amount)
+
+    def estimate(self, amount: float, shared: frozenset[str]) -> Values:
+        """Return the smoothed estimates. Outcomes of which a class saw none are equally likely."""
+        density = self.part.density
+        params = density.estimate(self.smoothed(amount), shared)
+        if "p" in params and np.isnan(params["p"]).any():
+            even = density.estimate(self.smoothed(1.0), shared)["p"]
+            return {"p": np.where(np.isnan(params["p"]), even, params["p"])}
+        return params
+
+    def scorer(self, amount: float, shared: frozenset[str]) -> Scorer:
+        """Score rows under the smoothed estimates, exactly however small `amount` is."""
+        density = self.part.density
+        if not (amount and isinstance(density, BinomialDensity)) or self._known:
+            return density.scorer(self.estimate(amount, shared))
+        # A probability cannot come closer to 1 than 1e-16, but the count of failures can to 0.
+        stats, p = self.stats.pooled(bool(shared)), self.estimate(0.0, shared)["p"]
+        trials = stats.count * density.trials
+        whole = np.log(trials + 2 * amount)
+        yes, no = np.log(p * trials + amount) - whole, np.log((1 - p) * trials + amount) - whole
+        return partial(linear_terms, yes - no, density.trials * no)
+
+    @property
+    def _known(self) -> bool:
+        return all(each.known is not None for each in self.part.parameters)
+
+
+class Blurred(IndependentDensity):
+    """A density whose continuous cells are each taken to carry noise, in proportion to `amount`.
+
+    EM on it smooths the spreads at every step, and still has an objective that never falls.
+    """
+
+    def __init__(self, tallies: Sequence[Tally], amount: float) -> None:
+        super().__init__(tuple(tally.part for tally in tallies))
+        self.noise = [None if t.sizes is None else amount * t.sizes for t in tallies]
+        self._nothing = [tally.stats[0].map(np.zeros_like) for tally in tallies]
+
+    def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Parts:
+        rows = weights.sum(axis=-1, keepdims=True)
+        pairs = zip(super().statistics(block, weights, params).parts, self.noise, strict=True)
+        return Parts(tuple(s if noise is None else _padded(s, noise * rows) for s, noise in pairs))
+
+    def scorer(self, params: Values) -> Scorer:
+        cost = sum(
+            part.density.loglik(_padded(nothing, noise), part.inner(params))[..., None]
+            for part, nothing, noise in zip(self.parts, self._nothing, self.noise, strict=True)
+            if noise is not None
+        )
+        return partial(_shifted, super().scorer(params), cost)
+
+
+def joined(parts: Sequence[Part], width: int) -> Density[Any]:
+    """Return the density of some parts, on rows of `width` columns."""
+    if len(parts) == 1 and np.array_equal(parts[0].columns, np.arange(width)):
+        return parts[0].density
+    return IndependentDensity(tuple(parts))
+
+
+def _shifted(scorer: Scorer, shift: Any, block: Block) -> Array:
+    return np.asarray(scorer(block) + shift)
+
+
+def _padded(stats: Any, extra: Array) -> Any:
+    """Add to each column's sum of squares, or of waits."""
+    if isinstance(stats, Totals):
+        return Totals(stats.count, stats.total + extra)
+    if not isinstance(stats, CrossMoments):
+        return replace(stats, scatter=stats.scatter + extra)
+    scatter, steps = stats.scatter.copy(), np.arange(extra.shape[-1])
+    scatter[..., steps, steps] += extra
+    return replace(stats, scatter=scatter)
+
+
+def _narrowed(parameter: Parameter, live: Array) -> Parameter:
+    """Restrict a parameter of a continuous part, which can only be known if it is the mean."""
+    old, width = parameter.domain, len(live)
+    domain: Domain = type(old)(width)
+    if parameter.kind == "cov" and not isinstance(old, Covariance) and old.size == 1:
+        domain = Positive(1)
+    return replace(
+        parameter,
+        domain=domain,
+        coords={dim: [labels[j] for j in live] for dim, labels in parameter.coords.items()},
+        places=None if parameter.places is None else np.arange(width) * (width + 1),
+        known=None if parameter.known is None else parameter.known[live],
+    )
