@@ -24,7 +24,6 @@ class Summit(NamedTuple):
     params: Values
     loglik: float
     path: Array
-    converged: bool
 
 
 def finish(chart: Chart, data: Data, runs: Runs, runner: Runner) -> Summit | None:
@@ -35,7 +34,7 @@ def finish(chart: Chart, data: Data, runs: Runs, runner: Runner) -> Summit | Non
         best = int(runs.standing.argmax())
         if runs.state[best] > CONVERGED:
             return None
-        roots = np.abs(runs.roots[best], out=runs.roots[best].copy(), where=chart.edges)
+        roots = runs.roots[best] = runs.ahead[best]
         small = chart.edges & (roots < NEAR_EDGE)
         if not small.any():
             break
@@ -45,8 +44,7 @@ def finish(chart: Chart, data: Data, runs: Runs, runner: Runner) -> Summit | Non
             _snap(chart, data, runs, best, small & ~rising)
             break
     params = chart.params(runs.roots[best], 0.0)
-    converged = runs.state[best] == CONVERGED
-    return Summit(params, float(runs.loglik[best]), np.array(runs.paths[best]), bool(converged))
+    return Summit(params, float(runs.loglik[best]), np.array(runs.paths[best]))
 
 
 def _release(chart: Chart, data: Data, runs: Runs, best: int, rising: Array) -> bool:

@@ -101,13 +101,14 @@ def normal_moments(columns: Array, weights: Array, out: Array) -> None:
             x = columns[j]
             count = total = 0.0
             for i in range(len(x)):
-                weight, value = w[i], x[i]
-                count += weight if value == value else 0.0
-                total += weight * value if value == value else 0.0
+                value = x[i]
+                count += w[i] * (value == value)
+                total += w[i] * (value if value == value else 0.0)
             mean = total / count if count > 0 else 0.0
             drift = scatter = 0.0
             for i in range(len(x)):
-                gap = x[i] - mean if x[i] == x[i] else 0.0
+                gap = x[i] - mean
+                gap = gap if gap == gap else 0.0
                 drift += w[i] * gap
                 scatter += w[i] * gap * gap
             # The second pass also measures the first one's rounding error.

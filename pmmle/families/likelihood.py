@@ -17,7 +17,7 @@ from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, Expectation, expect
 from pmmle.families.finishing import aligned, ordered
 from pmmle.families.passes import Summary, quietly, summarise, total_constant
-from pmmle.families.search import Search, sample_size
+from pmmle.families.search import Search
 from pmmle.families.seeding import given_start, pooled
 from pmmle.families.simulation import as_table, simulate
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Start, Values, Variable, Verdict
@@ -185,14 +185,8 @@ class FamilyLikelihood(Likelihood):
         runner: Runner,
         model: Values | None = None,
     ) -> Peak:
-        chart, data = Chart(self.bound), self._folded
-        sample = None
-        if given is None or starts != 1:
-            size = sample_size(self.bound, data)
-            sample = data.sample(size, rng)
-            sample = sample if sample is data else sample.folded()
-            data = sample if data.n_rows <= size else data
-        summit, ends = Search(chart, data, runner).run(sample, given, starts, rng)
+        chart = Chart(self.bound)
+        summit, ends = Search(chart, self._folded, rng, runner).run(given, starts)
         params = ordered(summit.params) if model is None else aligned(chart, summit.params, model)
         ends = [replace(end, loglik=end.loglik + self._constant) for end in ends]
         loglik, path = summit.loglik + self._constant, summit.path + self._constant

@@ -1,9 +1,4 @@
-"""EM accelerated by SQUAREM, on many starts at once; those that cannot win are set aside.
-
-A cycle takes two plain steps, extrapolates through them, and takes a third from there. It is kept
-only if the likelihood rose. Unlike a secant method, it is repelled by saddles, as EM is. See
-Varadhan and Roland (2008), Scandinavian Journal of Statistics 35, 335-353.
-"""
+"""Many runs of accelerated EM at once. Those that cannot win are set aside."""
 
 from __future__ import annotations
 
@@ -13,6 +8,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from pmmle.data import Data
+from pmmle.families.anderson import Anderson
 from pmmle.families.em import Chart
 from pmmle.likelihood import Array
 
@@ -21,11 +17,11 @@ RUNNING, CONVERGED, COLLAPSED, FAILED = range(4)
 # Distances left, in units that are large for one row: to end a fit, and to compare starts.
 TIGHT, LOOSE = 1e-9, 1e-4
 
-# A start goes on while this many more gains like its last would put it in the lead.
-REACH = 20
+# A run goes on while REACH × gain + RIDGE × √gain would put it in the lead.
+REACH, RIDGE = 5, 70
 
 # Log-likelihoods closer than this belong to one peak.
-SAME_PEAK = 1e-3
+SAME_PEAK = 2e-3
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -39,11 +35,7 @@ class Runs:
     roots, loglik, ahead
         The point reached, its log-likelihood, and the point one plain step further.
     gain, distance
-        The last cycle's rise in log-likelihood, and an estimate of the way left.
-    slowness
-        An estimate of 1 / (1 − rate of convergence): the way left, in plain steps.
-    stride
-        The longest extrapolation allowed, which grows while extrapolations succeed.
+        Estimates of the rise in log-likelihood to come, and of the way left from `ahead`.
     """
 
     roots: Array
@@ -51,8 +43,6 @@ class Runs:
     ahead: Array
     gain: Array
     distance: Array
-    slowness: Array
-    stride: Array
     steps: Array
     state: Array
     paths: Array
@@ -69,6 +59,8 @@ class Runs:
 
     @classmethod
     def joined(cls, each: Sequence[Runs]) -> Runs:
+        if len(each) == 1:
+            return each[0]
         return cls(*(np.concatenate([getattr(r, f.name) for r in each]) for f in fields(cls)))
 
     @property
@@ -81,89 +73,79 @@ def begin(chart: Chart, data: Data, roots: Array) -> Runs:
     """Start a run from each of `roots`."""
     loglik, ahead = chart.step(data, roots)
     count = len(roots)
-    paths = np.empty(count, dtype=object)
-    paths[:] = [() for _ in range(count)]
+    paths = np.fromiter(([value] for value in loglik.tolist()), dtype=object, count=count)
     state = np.where(np.isfinite(loglik), RUNNING, FAILED)
     gain, distance = np.full((2, count), np.inf)
-    slowness, stride, steps = np.ones(count), np.full(count, 4.0), np.ones(count, dtype=int)
-    runs = Runs(roots.copy(), loglik, ahead, gain, distance, slowness, stride, steps, state, paths)
+    runs = Runs(roots.copy(), loglik, ahead, gain, distance, np.ones(count, int), state, paths)
     runs.state[chart.collapsed(roots)] = COLLAPSED
-    _set_aside(chart, runs, ahead)
-    _record(runs, loglik)
+    _set_aside(runs, np.flatnonzero(chart.collapsed(ahead) & (runs.state == RUNNING)), None)
     return runs
 
 
-def race(chart: Chart, data: Data, runs: Runs, tolerance: float, most: int) -> Iterator[None]:
-    """Advance `runs` in place, yielding after each cycle, until the best has converged.
+def race(
+    chart: Chart, data: Data, runs: Runs, tolerance: float, most: int, bar: float = -np.inf
+) -> Iterator[None]:
+    """Advance `runs` in place, yielding after each step, until the best has converged.
 
-    The others pause once they cannot catch up, and resume if the leader collapses. No run takes
-    more than about `most` steps.
+    The others pause once they cannot catch up with it, or with `bar`, and resume if the leader collapses. No run takes
+    more than `most` steps.
     """
     runs.state[(runs.state == CONVERGED) & (runs.distance > tolerance)] = RUNNING
-    while (active := _contenders(runs, most)).any():
-        if active.all():
-            _cycle(chart, data, runs, tolerance)
-        else:
-            some = runs[active]
-            _cycle(chart, data, some, tolerance)
-            runs[active] = some
+    if not len(active := _contenders(runs, most, bar)):
+        return
+    edges = np.tile(chart.edges, chart.bound.n_components)
+    memory = Anderson(_flat(runs.ahead), edges)
+    while len(active):
+        _step(chart, data, runs, memory, active, tolerance)
         yield
+        active = _contenders(runs, most, bar)
 
 
-def _contenders(runs: Runs, most: int) -> Array:
+def _contenders(runs: Runs, most: int, bar: float) -> Array:
     standing = runs.standing
     leader = standing.argmax()
-    hopeful = standing + REACH * runs.gain > standing[leader] + SAME_PEAK
-    hopeful[leader] = True
-    return np.asarray(hopeful & (runs.state == RUNNING) & (runs.steps < most))
+    behind = max(standing[leader], bar) - standing
+    reach = REACH * runs.gain
+    # A small gain may be that of a long, flat ridge, unless the run is at the leader's peak.
+    hopeful = reach + RIDGE * np.sqrt(runs.gain) * (behind > SAME_PEAK) > behind + SAME_PEAK
+    hopeful[leader] |= standing[leader] > bar + SAME_PEAK
+    return np.asarray((hopeful & (runs.state == RUNNING) & (runs.steps < most)).nonzero()[0])
 
 
-def _cycle(chart: Chart, data: Data, runs: Runs, tolerance: float) -> None:
-    """Take one cycle of every run, in place."""
-    params = chart.params(runs.ahead)
-    units = chart.units(params)
-    plain_loglik, second = chart.step(data, runs.ahead, params)
-    change = runs.ahead - runs.roots
-    bend = second - runs.ahead - change
-    ratio = np.nan_to_num(_length(change / units) / _length(bend / units), nan=1.0, posinf=1e9)
-    stride = np.minimum(np.maximum(ratio, 1.0), runs.stride)
-    alpha = stride[:, None, None]
+def _step(
+    chart: Chart, data: Data, runs: Runs, memory: Anderson, active: Array, tolerance: float
+) -> None:
+    """Try the next point of each active run, and keep it if the likelihood did not fall."""
+    trial = memory.trial[active].reshape(-1, *runs.roots.shape[1:])
+    params = chart.params(trial)
+    loglik, images = chart.step(data, trial, params)
+    rise = loglik - runs.loglik[active]
+    sound = np.isfinite(loglik) & ~chart.collapsed(images)
+    plain = memory.plain[active]
+    kept = sound & (plain | (rise >= -64 * EPSILON * (np.abs(loglik) + data.n_obs)))
+    state = _flat(images), _flat(chart.units(params)), _flat(runs.roots), _flat(runs.ahead)
+    distance, promise, slowing = memory.advance(active, kept, *state)
+    runs.distance[active] = distance
+    runs.steps[active] += 1
+    runs.state[active[distance < tolerance]] = CONVERGED
 
-    _, settled = chart.step(data, runs.roots + alpha * (2 * change + alpha * bend))
-    loglik, ahead = chart.step(data, settled)
-    noise = 64 * EPSILON * (np.abs(plain_loglik) + data.n_obs)
-    rose = (loglik >= plain_loglik - noise) & ~chart.collapsed(settled)
-    if not rose.all():
-        loglik = np.where(rose, loglik, plain_loglik)
-        settled[~rose], ahead[~rose] = runs.ahead[~rose], second[~rose]
-    runs.stride = np.where(rose, np.maximum(runs.stride, 4 * stride), np.maximum(stride / 4, 1.0))
-
-    # A failed extrapolation gains little, which says nothing of what is left to gain.
-    runs.gain = np.where(rose, loglik - runs.loglik, np.fmax(loglik - runs.loglik, runs.gain / 2))
-    runs.slowness = np.maximum(np.minimum(ratio, 1e5), np.maximum(runs.slowness * 0.8, 1.0))
-    left = np.maximum(np.abs(ahead - settled) - 8 * EPSILON * (np.abs(settled) + 8 * units), 0.0)
-    runs.distance = (left / units).max(axis=(1, 2)) * runs.slowness
-    runs.roots, runs.loglik, runs.ahead, runs.steps = settled, loglik, ahead, runs.steps + 3
-    runs.state = np.where(runs.distance < tolerance, CONVERGED, RUNNING)
-    runs.state[~np.isfinite(loglik)] = FAILED
-    _set_aside(chart, runs, ahead)
-    _record(runs, plain_loglik, loglik)
+    moved, loglik = active[kept], loglik[kept]
+    runs.gain[moved] = np.maximum(rise * slowing, promise * (data.n_obs / trial.shape[1]))[kept]
+    runs.loglik[moved] = loglik
+    for path, value in zip(runs.paths[moved], loglik.tolist(), strict=True):
+        path.append(value)
+    if (ended := plain & ~sound).any():
+        _set_aside(runs, active[ended], images[ended])
 
 
-def _length(roots: Array) -> Array:
-    flat = roots.reshape(len(roots), -1)
-    return np.asarray(np.sqrt(np.vecdot(flat, flat)))
+def _flat(roots: Array) -> Array:
+    return roots.reshape(len(roots), -1)
 
 
-def _set_aside(chart: Chart, runs: Runs, ahead: Array) -> None:
-    """End the runs whose next step collapses a component, at that step."""
-    if (ending := chart.collapsed(ahead) & (runs.state <= CONVERGED)).any():
+def _set_aside(runs: Runs, ended: Array, images: Array | None) -> None:
+    """End runs whose plain step led to `images`, by default the points ahead of them."""
+    if len(ended):
+        runs.roots[ended] = runs.ahead[ended] if images is None else images
         # A component that no row belongs to has vanished, which is no sign of an infinite peak.
-        vanished = ahead[..., 0].min(axis=-1) < 1e-6
-        runs.state[ending] = np.where(vanished, FAILED, COLLAPSED)[ending]
-        runs.roots[ending] = ahead[ending]
-
-
-def _record(runs: Runs, *logliks: Array) -> None:
-    for run, values in enumerate(zip(*(each.tolist() for each in logliks), strict=True)):
-        runs.paths[run] += values
+        vanished = runs.roots[ended, :, 0].min(axis=-1) < 1e-6
+        runs.state[ended] = np.where(vanished, FAILED, COLLAPSED)

@@ -1,4 +1,7 @@
-"""The search for a mixture's highest peak: many starts race, and the best is run to the end."""
+"""The search for a mixture's highest peak: many starts race, and the best is run to the end.
+
+On large data they race on a sample, and only the best few distinct peaks meet all the rows.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ import numpy as np
 from pmmle.data import Data, Rows
 from pmmle.data.threads import own_cores
 from pmmle.errors import FitError
-from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart
 from pmmle.families.finishing import Summit, finish
 from pmmle.families.passes import quietly
@@ -20,104 +22,134 @@ from pmmle.families.race import (
     FAILED,
     LOOSE,
     SAME_PEAK,
+    TIGHT,
     Runs,
     begin,
     race,
 )
-from pmmle.families.seeding import seed
+from pmmle.families.seeding import Seeder
 from pmmle.likelihood import Array, Start, Values
 from pmmle.parallel import Runner
 
-# By default, starts come in waves until this many have reached the best peak, and a third of the
-# first wave is enough.
-WAVE, CONFIRMATIONS, MOST_STARTS = 24, 8, 192
+# By default, starts come in waves until this many fresh ones have reached the best peak.
+WAVE, CONFIRMATIONS, MOST_STARTS = 24, 16, 240
 
 # No further wave begins after this many multiplications, which take a few seconds.
 PATIENCE = 2e10
 
 # The most steps for a start in the race, and the most starts that go on from a sample.
-RACE_STEPS, FINALISTS = 300, 3
+RACE_STEPS, FINALISTS = 200, 3
 
 # The starts of one job hold about this many memberships, or roots, at most.
 JOB_CELLS = 1 << 18
 
+# From this many components on, a fresh start seldom places all well, and moves pay at once.
+MANY = 6
 
-def sample_size(bound: BoundFamily, data: Data) -> int:
-    """Return how many rows the starts race on: enough to show every component."""
-    per_component = 20 * min(len(bound.schema.names), 100) + 200
-    return int(max(4096, bound.n_components * per_component, min(data.n_rows / 40, 50_000)))
+# A sample that proves too small grows by this factor, up to this many rows.
+GROWTH, LARGEST_SAMPLE = 6, 50_000
 
 
 @dataclass(frozen=True)
 class Search:
-    """What one search needs. `sample` is `data` itself, unless that is large or lives elsewhere."""
+    """One search. Its log-likelihoods lack the density's constant."""
 
     chart: Chart
     data: Data
+    rng: np.random.Generator
     runner: Runner
 
     @quietly
-    def run(
-        self, sample: Rows | None, given: Values | None, count: int | None, rng: np.random.Generator
-    ) -> tuple[Summit, list[Start]]:
-        """Race `count` starts in all, `given` first. The log-likelihoods lack the constant."""
-        chart, data = self.chart, self.data
+    def run(self, given: Values | None, count: int | None) -> tuple[Summit, list[Start]]:
+        """Race `count` starts in all, `given` first."""
         with own_cores():
-            groups = [] if given is None else [begin(chart, data, self._parted(given, rng))]
-            estimated = np.zeros(len(groups), dtype=bool)
-            if sample is not None:
-                runs = self._waves(sample, None if count is None else count - len(groups), rng)
-                guessed = (
-                    np.zeros(len(runs), bool) if sample is data else self._promote(runs, sample)
-                )
-                groups, estimated = [*groups, runs], np.append(estimated, guessed)
-            runs = Runs.joined(groups)
-            summit = self._final(runs, estimated)
-        return summit, _report(runs, estimated)
+            groups, sampled = [], []
+            if given is not None:
+                groups.append(begin(self.chart, self.data, self._parted(given)))
+                sampled.append(np.zeros(1, dtype=bool))
+            if count != len(groups):
+                runs, sample = self._heats(count and count - len(groups))
+                groups.append(runs)
+                sampled.append(self._promote(runs, sample))
+            runs, estimated = Runs.joined(groups), np.concatenate(sampled)
+            return self._final(runs, estimated), _report(runs, estimated)
 
-    def _parted(self, given: Values, rng: np.random.Generator) -> Array:
+    def _parted(self, given: Values) -> Array:
         """Return the roots of a start, with equal components nudged apart, as EM never would."""
         roots = self.chart.roots(given)
         if len(np.unique(roots[:, 1:], axis=0)) < len(roots):
-            roots = roots + 0.01 * self.chart.units(given) * rng.standard_normal(roots.shape)
+            roots = roots + 0.01 * self.chart.units(given) * self.rng.standard_normal(roots.shape)
         return roots[None]
 
-    def _waves(self, sample: Rows, count: int | None, rng: np.random.Generator) -> Runs:
-        """Race `count` starts; by default, until the best peak is confirmed or the work is long."""
-        bound = self.chart.bound
-        points = np.ascontiguousarray(bound.density.embed(sample.block(), rng).T, dtype=float)
-        job = partial(_race_starts, self.chart, sample, points)
-        cells = bound.n_components * max(sample.n_rows, self.chart.size)
-        per_job = int(np.clip(JOB_CELLS // cells, 6, 2 * WAVE))
-        row_cost = 20 + (sample.row_cells if sample.sparse else self.chart.size)
-        done: list[Runs] = []
-        total = 0
-        while True:
-            first, total = total, count or max(WAVE, 2 * total)
-            edges = np.linspace(first, total, -((first - total) // per_job) + 1).astype(int)
-            plans = zip(
-                map(range, edges, edges[1:]), rng.integers(1 << 62, size=len(edges)), strict=False
-            )
-            done += self.runner.map(job, plans, "Starts")
-            runs = Runs.joined(done) if len(done) > 1 else done[0]
-            standing = runs.standing
-            confirmed = (standing > standing.max() - 10 * SAME_PEAK).sum() >= CONFIRMATIONS
-            work = 2.0 * runs.steps.sum() * bound.n_components * sample.n_rows * row_cost
-            if count or confirmed or total >= MOST_STARTS or work > PATIENCE:
-                return runs
+    def _heats(self, count: int | None) -> tuple[Runs, Rows]:
+        """Race on ever larger samples, until one shows every component clearly."""
+        bound, data = self.chart.bound, self.data
+        # A component needs this many rows for a fair estimate; discrete rows tell less.
+        enough = (20 + 3 * min(len(bound.schema.names), 50)) * (1 + bound.density.discrete)
+        size = max(1000, 4 * enough * bound.n_components, min(data.n_rows // 100, LARGEST_SAMPLE))
+        for growths_left in 2, 1, 0:
+            whole = data.n_rows <= 2 * size
+            sample = data.in_memory() if whole else data.sample(size, self.rng)
+            sample = sample if sample is data else sample.folded()
+            last = whole or not growths_left or size >= LARGEST_SAMPLE
+            # By default, a first sample is only trusted if the first wave agrees on it.
+            trial = count is None and growths_left == 2 and not last
+            runs = self._waves(sample, count or (WAVE if trial else None))
+            rarest = runs.roots[runs.standing.argmax(), :, 0].min() ** 2 * sample.n_obs
+            # Outliers, and components too rare for the sample, collapse on it.
+            clear = rarest >= enough / 2 and (runs.state == COLLAPSED).mean() < 0.25
+            if last or (clear and (not trial or _confirmations(runs) >= WAVE / 4)):
+                break
+            size *= GROWTH
+        return runs, sample
+
+    def _waves(self, sample: Rows, count: int | None) -> Runs:
+        """Race `count` starts; by default, until the best peak is confirmed or the work is long.
+
+        The first wave is of fresh starts. Later ones also try moves from the best peak so far.
+        """
+        seeder, k = Seeder.on(self.chart, sample, self.rng), self.chart.bound.n_components
+        first = WAVE if count is None else count
+        runs = self._wave(seeder, range(-(-first // 3) if k >= MANY else first), 0, None)
+        fresh = np.ones(len(runs), dtype=bool)
+        row_cost = 2.0 * k * (20 + (sample.row_cells if sample.sparse else self.chart.size))
+        while len(runs) < (count or MOST_STARTS):
+            tired = runs.steps.sum() * sample.n_rows * row_cost > PATIENCE
+            if count is None and (tired or _confirmations(runs, fresh) >= CONFIRMATIONS):
+                break
+            size = WAVE if count is None else min(-(-count // 3), count - len(runs))
+            movable = k > 2 and np.isfinite(runs.standing.max())
+            moves = (size + 1) // 2 * movable
+            numbers = range(fresh.sum(), fresh.sum() + size - moves)
+            runs = Runs.joined([runs, self._wave(seeder, numbers, moves, runs)])
+            fresh = np.append(fresh, np.arange(size) < len(numbers))
+        return runs
+
+    def _wave(self, seeder: Seeder, numbers: range, moves: int, earlier: Runs | None) -> Runs:
+        """Race fresh starts and moves, in jobs that do not depend on where they run."""
+        cells = self.chart.bound.n_components * max(seeder.sample.n_rows, 4 * self.chart.size)
+        per_job = min(max(JOB_CELLS // cells, 4), WAVE)
+        kinds = np.array([*numbers, *[-1] * moves])
+        shares = np.array_split(kinds, -(-len(kinds) // per_job))
+        plans = zip(shares, self.rng.integers(1 << 62, size=len(shares)), strict=True)
+        leader = None if earlier is None else earlier[[int(earlier.standing.argmax())]]
+        tolerance = TIGHT if seeder.sample is self.data and len(shares) == 1 else LOOSE
+        job = partial(_race_starts, seeder, leader, tolerance)
+        return Runs.joined(self.runner.map(job, plans, "Starts"))
 
     def _promote(self, runs: Runs, sample: Rows) -> Array:
         """Move the best distinct peaks of the sample to all the data. Mark those left behind.
 
         Their log-likelihoods become estimates: the sample's, scaled, and level with the leader's.
         """
-        standing = runs.standing
+        if sample is self.data:
+            return np.zeros(len(runs), dtype=bool)
+        standing, left = runs.standing, np.ones(len(runs), dtype=bool)
         order = np.argsort(-standing, kind="stable")
-        distinct = np.diff(standing[order], prepend=np.inf) < -10 * SAME_PEAK
-        # Another sample could rank peaks differently by about this much.
+        distinct = np.diff(standing[order], prepend=np.inf) < -3 * SAME_PEAK
+        # Another sample could rank the peaks differently by about this much.
         doubt = 5 + self.chart.bound.dimension / 2 if sample.n_obs != self.data.n_obs else 0.1
         chosen = order[distinct & (standing[order] > standing.max() - doubt)][:FINALISTS]
-        left = np.ones(len(runs), dtype=bool)
         if len(chosen):
             self._move(runs, chosen, left)
             behind = (standing - standing.max()) * (self.data.n_obs / sample.n_obs)
@@ -126,15 +158,15 @@ class Search:
 
     def _move(self, runs: Runs, chosen: Array, left: Array) -> None:
         """Restart some runs on all the data, from where they ended on the sample."""
-        roots = runs.roots[chosen]
-        # What the sample never showed must not be impossible, nor a spread 0.
-        roots[..., self.chart.edges] = np.fmax(np.abs(roots[..., self.chart.edges]), 1e-3)
+        roots, edges = runs.ahead[chosen], self.chart.edges
+        # What the sample never showed must not be impossible.
+        roots[..., edges] = np.maximum(roots[..., edges], 1e-3)
         moved = begin(self.chart, self.data, roots)
         moved.steps += runs.steps[chosen]
         runs[chosen], left[chosen] = moved, False
 
     def _final(self, runs: Runs, estimated: Array) -> Summit:
-        """Finish the best run. If all on the full data collapse, bring in others from the sample."""
+        """Finish the best run. If all on the full data collapse, bring in more from the sample."""
         while True:
             if len(chosen := np.flatnonzero(~estimated)):
                 finalists = runs[chosen]
@@ -142,34 +174,43 @@ class Search:
                 runs[chosen] = finalists
                 if summit is not None:
                     return summit
-            waiting = np.flatnonzero(estimated & (runs.state <= CONVERGED))
-            if not len(waiting):
-                break
+            if not len(waiting := np.flatnonzero(estimated & (runs.state <= CONVERGED))):
+                return self._collapse(runs)
             self._move(runs, waiting[np.argsort(-runs.loglik[waiting])[:FINALISTS]], estimated)
+
+    def _collapse(self, runs: Runs) -> Summit:
+        """Return where the most promising run collapsed, as there is no proper maximum."""
         if not len(collapsed := np.flatnonzero(runs.state == COLLAPSED)):
             raise FitError(
                 f"No start of {self.chart.bound.family!r} had a finite likelihood. Check that "
                 "initvals and known parameters allow every row, or use fewer components."
             )
         run = collapsed[np.nan_to_num(runs.loglik[collapsed], nan=-np.inf).argmax()]
-        params = self.chart.params(runs.roots[run], 0.0)
-        return Summit(params, np.inf, np.array(runs.paths[run]), converged=False)
+        return Summit(self.chart.params(runs.roots[run], 0.0), np.inf, np.array(runs.paths[run]))
 
 
 @quietly
-def _race_starts(chart: Chart, sample: Rows, points: Array, plan: tuple[range, int]) -> Runs:
-    """Seed some starts and race them. This is the job that an executor runs."""
-    numbers, entropy = plan
+def _race_starts(
+    seeder: Seeder, leader: Runs | None, tolerance: float, plan: tuple[Array, int]
+) -> Runs:
+    """Seed some starts, and race them against each other and `leader`: an executor's job."""
+    kinds, entropy = plan
+    chart, sample = seeder.chart, seeder.sample
     with own_cores():
-        roots = seed(chart, sample.block(), points, numbers, np.random.default_rng(entropy))
-        runs = begin(chart, sample, roots)
-        for _ in race(chart, sample, runs, LOOSE, RACE_STEPS):
+        best, bar = (None, -np.inf) if leader is None else (leader.ahead[0], leader.standing[0])
+        runs = begin(chart, sample, seeder.starts(kinds, best, np.random.default_rng(entropy)))
+        for _ in race(chart, sample, runs, tolerance, RACE_STEPS, bar):
             pass
     return runs
 
 
+def _confirmations(runs: Runs, fresh: Array | slice = slice(None)) -> int:
+    standing = runs.standing
+    return int((standing[fresh] > standing.max() - 3 * SAME_PEAK).sum())
+
+
 def _report(runs: Runs, estimated: Array) -> list[Start]:
-    settled = (runs.distance < LOOSE) | (runs.gain < SAME_PEAK / 20)
+    settled = (runs.distance < LOOSE) | (runs.gain < SAME_PEAK / 10)
     outcomes = np.where(settled & ~estimated, "converged", "stopped")
     outcomes[runs.state == COLLAPSED], outcomes[runs.state == FAILED] = "unbounded", "failed"
     logliks = np.where(runs.state == COLLAPSED, np.inf, runs.standing)
