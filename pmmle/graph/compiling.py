@@ -22,7 +22,9 @@ from pytensor.scan.op import Scan
 from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import unknown_name
+from pmmle.graph.folding import fold
 from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tidying import tidy
 from pmmle.graph.ufuncs import use_numpy
 from pmmle.likelihood import Array
 
@@ -81,9 +83,14 @@ def gradient_of(cost: Tensor, wrt: Tensor) -> Tensor:
 
 
 def batched(outputs: Sequence[Tensor], *vectors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Let a graph take a stack of each of `vectors`. Return the stacks and the stacked outputs."""
+    """Let graphs that are linear in the first of `vectors` take a stack of each.
+
+    Returns the stacks, and the stacked outputs.
+    """
     stacks = [pt.matrix(shape=(None, *vector.type.shape)) for vector in vectors]
-    stacked = vectorize_graph(list(outputs), dict(zip(vectors, stacks, strict=True)))
+    with without_c():
+        folded = fold(tidy(outputs), vectors[0])
+        stacked = vectorize_graph(folded, dict(zip(vectors, stacks, strict=True)))
     count = stacks[0].shape[0]
     return stacks, [
         new if new.ndim > old.ndim else pt.broadcast_to(new, (count, *new.shape))
@@ -100,11 +107,10 @@ class Compiled:
         outputs: Sequence[Tensor],
         data: Sequence[Tensor],
         backend: str,
-        simplify: bool,
     ) -> None:
-        if simplify:
+        if backend == "python":
             with without_c():
-                outputs = rewrite_graph(list(outputs), include=("fast_compile",), clone=True)
+                outputs = tidy(outputs)
         steady = _steady_frontier(inputs, outputs)
         holes = [variable.type() for variable in steady]
         outputs = graph_replace(list(outputs), dict(zip(steady, holes, strict=True)))

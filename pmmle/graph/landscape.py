@@ -11,12 +11,13 @@ from pytensor.tensor.elemwise import Elemwise
 from pmmle.errors import listing
 from pmmle.graph.roles import depends_on, parents_of
 from pmmle.graph.snapshot import Tensor
+from pmmle.graph.supports import support_of
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program
 
 # Distributions with a single peak when one argument is linear in the parameters, through one of
-# these links, and the others are plain parameters.
+# these links, and its spread has one parameter, or is a whole covariance matrix.
 _CONCAVE_LINKS = {
     "normal": [()],
     "multivariate_normal": [()],
@@ -48,27 +49,30 @@ def single_peaked(program: Program) -> bool:
     roles = program.roles
     if roles.potentials or roles.discrete or roles.continuous:
         return False
-    free = [program.density.free[rv.name] for rv in roles.parameters]
-    for rv in program.density.draws.values():
+    density = program.density
+    free = [density.free[rv.name] for rv in roles.parameters]
+    # Two samples with one mean and two spreads have two peaks, so no parameter may be shared.
+    used = [set(ancestors([rv])) & set(free) for rv in density.draws.values()]
+    if sum(map(len, used)) > len(set().union(*used)):
+        return False
+    whole = [
+        density.free[rv.name]
+        for rv in roles.parameters
+        if program.start[rv.name].size == 1 or "cov" in support_of(program.model, rv).kind
+    ]
+    for rv in density.draws.values():
         links = _CONCAVE_LINKS.get(getattr(rv.owner.op, "name", None) or "")
         if links is None:
             return False
         first, *others = rv.owner.op.dist_params(rv.owner)
         if rv.owner.op.name in ("binomial", "multinomial"):
             first, others = others[0], [first]
+        spreads = set(ancestors(others)) & set(free)
+        if len(spreads) > 1 or not spreads <= set(whole) or depends_on([first], spreads):
+            return False
         if not any(_is_linear(first, link, free) for link in links):
             return False
-        if not all(_is_plain(other, free) for other in others):
-            return False
-    # Two samples with one mean and two spreads have two peaks.
-    return len(roles.observed) == 1
-
-
-def _is_plain(variable: Tensor, free: list[Tensor]) -> bool:
-    while variable.owner and _name(variable) in ("DimShuffle", "Identity", "Cast", "SpecifyShape"):
-        variable = variable.owner.inputs[0]
-    is_one = variable in free and (variable.ndim != 1 or variable.type.shape == (1,))
-    return is_one or not depends_on([variable], free)
+    return True
 
 
 def _is_linear(variable: Tensor, link: tuple[str, ...], free: list[Tensor]) -> bool:

@@ -153,9 +153,9 @@ class ModelLikelihood(Likelihood):
     def effort(self) -> Effort:
         """How to climb this likelihood, by the cost of its Hessian."""
         size = self.space.size
-        lean = size > 100 or self.n_obs * size > 200_000
+        lean = size > 20 or self.n_obs * size > 200_000
         return Effort(
-            iterations=60 if lean else 500,
+            iterations=60 if size > 200 else 500,
             lean=lean,
             far=not single_peaked(self.program),
             close=CLOSE * max(1.0, self.n_obs / 10),

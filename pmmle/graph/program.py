@@ -26,8 +26,6 @@ from pmmle.likelihood import Variable
 
 # The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.
 MOST_PARAMETERS = 10_000
-# From this many rows on, simplifying a graph saves more time than it takes.
-_MANY_ROWS = 5_000
 _NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, AttributeError, TypeError)
 
 
@@ -127,8 +125,7 @@ class Program:
     ) -> Compiled:
         """Compile for the chosen back end what is called often, and the rest for NumPy."""
         backend = self.backend if heavy else "python"
-        simplify = heavy and backend == "python" and self.n_obs >= _MANY_ROWS
-        return Compiled(inputs, outputs, list(self.density.data.values()), backend, simplify)
+        return Compiled(inputs, outputs, list(self.density.data.values()), backend)
 
     @cached_property
     def terms(self) -> list[Tensor]:

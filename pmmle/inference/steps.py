@@ -51,17 +51,13 @@ def damped_step(
 
     def attempt(rung: int) -> tuple[Point, float]:
         point = visit(objective, here.x + curvature.directions @ moves[rung])
-        for _ in range(3):
-            if not -np.inf < point.value < here.value + 0.5 * promises[rung]:
-                break
-            # In a curved valley a straight step climbs the side. Drop back to the floor.
-            back = curvature.newton(objective.gradient(point.x)[1], _DAMPINGS[rung])
-            if not np.linalg.norm(back / curvature.scale) < 0.5 * lengths[rung]:
-                break
-            corrected = visit(objective, point.x + back)
-            if corrected.value <= point.value:
-                break
-            point = corrected
+        # In a narrow curved valley a straight step climbs the side. Drop back to the floor: that
+        # allows far longer steps, and only there does the Hessian show the valley's own curvature.
+        along = moves[rung] ** 2 @ sizes / lengths[rung] ** 2
+        across = sizes > 30 * along
+        if along < 1e-2 and across.any() and point.value > -np.inf:
+            basis = curvature.directions[:, across] / np.sqrt(sizes[across])
+            point = bfgs(objective, point, basis, 12, 1e-7 * min(promises[rung], 1.0))[0]
         return point, (point.value - here.value) / promises[rung]
 
     rung = rung_for(1.1 * lengths[min(np.searchsorted(-_DAMPINGS, -damping), len(lengths) - 1)])
@@ -122,7 +118,7 @@ def bfgs(
         way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
         if max(slope @ way, slope @ slope) <= close:
             return here, True
-        for _ in range(45):
+        for _ in range(10 if close else 45):
             x = here.x + basis @ (length * way)
             value, gradient = objective.gradient(x)
             if not here.value + 1e-6 * length * (slope @ way) - slack < value < np.inf:
