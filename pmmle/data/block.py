@@ -11,6 +11,14 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 
 
+_ONES = np.ones(1 << 17)
+_ONES.flags.writeable = False
+
+
+def _ones(count: int) -> Array:
+    return _ONES[:count] if count <= len(_ONES) else np.ones(count)
+
+
 class Block:
     """Rows that fit in the processor's cache. Each layout is made once, when first used.
 
@@ -24,7 +32,8 @@ class Block:
 
     def __init__(self, values: Any, weights: Array | None = None, missing: bool = True) -> None:
         self.values = values
-        self.weights = np.ones(values.shape[0]) if weights is None else weights
+        self.weights = _ones(values.shape[0]) if weights is None else weights
+        self.weighted = weights is not None
         self.sparse = not isinstance(values, np.ndarray)
         self._may_be_missing = missing and not self.sparse and values.dtype.kind == "f"
         self._selections: dict[bytes, Block] = {}

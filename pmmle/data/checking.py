@@ -45,7 +45,8 @@ def find_levels(table: Table, position: int, counted: Array | None) -> tuple[Has
 
 def encode(table: Table, schema: Schema, positions: Sequence[int], strict: bool) -> Any:
     """Return the columns at `positions` as one matrix. `strict` refuses unknown labels."""
-    whole = list(positions) == list(range(len(table.names)))
+    every = range(len(table.names))
+    whole = positions == every or list(positions) == list(every)
     if table.matrix is not None and not schema.levels:
         if whole:
             return table.matrix
@@ -138,6 +139,10 @@ def _plainly_fine(values: Array, support: Support) -> bool:
     floating = values.dtype.kind == "f"
     if not values.size or not (floating or np.isfinite(support.low)):
         return True
+    if values.dtype == float and support.low == -np.inf and not support.labels:
+        flat = values.ravel(order="K")
+        with np.errstate(all="ignore"):
+            return bool(flat @ flat < LARGEST**2)
     low, high = float(values.min()), float(values.max())
     inside = max(support.low, -LARGEST) <= low and high <= min(np.min(support.high), LARGEST)
     return bool(inside and not (floating and support.integer and (values != np.rint(values)).any()))

@@ -155,7 +155,13 @@ class Rows(Data):
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         """Return a range of rows, by default all."""
         rows = slice(start, stop)
-        values = self.cells[rows if self.index is None else self.index[rows]]
+        cells = self.cells
+        if self.index is None:
+            values = cells if self.sparse and start == 0 and stop == self.n_rows else cells[rows]
+        elif isinstance(cells, np.ndarray) and cells.flags.c_contiguous:
+            values = cells.take(self.index[rows], axis=0)
+        else:
+            values = cells[self.index[rows]]
         return Block(values, None if self.weights is None else self.weights[rows], self.missing)
 
     def take(self, rows: Array) -> Rows:
@@ -238,10 +244,11 @@ class Rows(Data):
         return Rows(self.schema, self.take(rows).block().values, self.missing, hits.astype(float))
 
     def folded(self) -> Rows:
-        if self.n_rows > 20_000:
-            # Sorting every row only pays if repeats are common enough to show in a sample.
-            probe = self.take(np.arange(0, self.n_rows, 1 + self.n_rows // 20_000))
-            if len(np.unique(probe.map(_hashes))) > 0.8 * probe.n_rows:
+        if self.n_rows > 2000:
+            # Sorting only pays if many rows repeat. If half of all did, 50 of these would.
+            count = 10 * int(self.n_rows**0.5)
+            probe = self.take(np.sort(np.random.default_rng(0).choice(self.n_rows, count, False)))
+            if len(np.unique(probe.map(_hashes))) > count - 25:
                 return self
         return self.patterns()
 

@@ -15,7 +15,7 @@ from pmmle.families.domains import NonNegative, Probability
 from pmmle.families.family import Family, Scorer, column_coords
 from pmmle.families.linear import (
     LinearDensity,
-    linear_terms,
+    affine_scorer,
     log_factorial,
     times_log,
     unless_forbidden,
@@ -114,11 +114,11 @@ class BinomialDensity(LinearDensity):
         p = params["p"]
         log_yes, log_no = np.log(p), np.log1p(-p)
         if 0 < p.min() and p.max() < 1:
-            return partial(linear_terms, log_yes - log_no, self.trials * log_no)
+            return affine_scorer(log_yes - log_no, self.trials * log_no)
         never, always = p == 0, p == 1
         log_yes, log_no = np.where(never, 0.0, log_yes), np.where(always, 0.0, log_no)
-        finite = partial(linear_terms, log_yes - log_no, self.trials * log_no)
-        violations = partial(linear_terms, 1.0 * never - always, self.trials * always)
+        finite = affine_scorer(log_yes - log_no, self.trials * log_no)
+        violations = affine_scorer(1.0 * never - always, self.trials * always)
         return partial(unless_forbidden, finite, violations)
 
     def log_constant(self, block: Block) -> Array | float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmmle.data import Data
 from pmmle.families.em import Chart, expect
-from pmmle.families.race import CONVERGED, TIGHT, Runs, begin, race
+from pmmle.families.race import CONVERGED, Runs, begin, race, tight
 from pmmle.likelihood import Array, Values
 from pmmle.parallel import Runner
 
@@ -29,7 +29,7 @@ class Summit(NamedTuple):
 def finish(chart: Chart, data: Data, runs: Runs, runner: Runner) -> Summit | None:
     """Run the best of `runs` to the end, in place. Return None if they all collapse or fail."""
     for releases_left in range(5, -1, -1):
-        for _ in runner.track(race(chart, data, runs, TIGHT, MOST_STEPS), "EM"):
+        for _ in runner.track(race(chart, data, runs, tight(data), MOST_STEPS), "EM"):
             pass
         best = int(runs.standing.argmax())
         if runs.state[best] > CONVERGED:

@@ -10,7 +10,7 @@ from pmmle.data.compiled import SUMS, kernel
 from pmmle.likelihood import Array
 
 # Rows at a time: a tile of every column, and of the results, stays in the fastest cache.
-TILE = 256
+TILE = 248
 
 LOG2, LOG2_HIGH, LOG2_LOW = 0.6931471805599453, 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds a float to an integer, which is then the low bits of the sum.
@@ -94,26 +94,28 @@ def normal_densities(columns: Array, mu: Array, scale: Array, offset: Array, out
 
 @kernel("f8[2], f8[2], f8[3]!", SUMS)
 def normal_moments(columns: Array, weights: Array, out: Array) -> None:
-    """Write the count, mean and scatter of each column's observed cells, in two passes."""
-    for c in range(len(weights)):
-        w = weights[c]
-        for j in range(len(columns)):
-            x = columns[j]
-            count = total = 0.0
-            for i in range(len(x)):
-                value = x[i]
-                count += w[i] * (value == value)
-                total += w[i] * (value if value == value else 0.0)
-            mean = total / count if count > 0 else 0.0
-            drift = scatter = 0.0
-            for i in range(len(x)):
-                gap = x[i] - mean
-                gap = gap if gap == gap else 0.0
-                drift += w[i] * gap
-                scatter += w[i] * gap * gap
-            # The second pass also measures the first one's rounding error.
-            error = drift / count if count > 0 else 0.0
-            out[0, c, j], out[1, c, j], out[2, c, j] = count, mean + error, scatter - drift * error
+    """Write the count, mean and scatter of each column's observed cells.
+
+    Sums are taken about the first value. If the mean turns out far from it, so that digits were
+    lost, they are taken again about the mean.
+    """
+    for j in range(len(columns)):
+        x = columns[j]
+        for c in range(len(weights)):
+            w, mean = weights[c], x[0] if len(x) and x[0] == x[0] else 0.0
+            for _ in range(3):
+                count = drift = squares = 0.0
+                for i in range(len(x)):
+                    gap = x[i] - mean
+                    count += w[i] * (gap == gap)
+                    gap = gap if gap == gap else 0.0
+                    drift += w[i] * gap
+                    squares += w[i] * gap * gap
+                shift = drift / count if count > 0 else 0.0
+                mean, scatter = mean + shift, squares - drift * shift
+                if squares <= 32 * scatter:
+                    break
+            out[0, c, j], out[1, c, j], out[2, c, j] = count, mean, max(scatter, 0.0)
 
 
 @kernel("f8[2], f8[2], f8[3], f8[1], f8[2]!, f8[2]!")
@@ -121,12 +123,12 @@ def mvnormal_densities(
     columns: Array, mu: Array, whitener: Array, offset: Array, out: Array, work: Array
 ) -> None:
     """Write ``offset − ½ |whitener (x − mu)|²``. `work` is (columns + 1) × `TILE`."""
-    width = len(columns)
+    width, run = len(columns), len(mu) // len(whitener)
     z = work[width]
     for start in range(0, columns.shape[1], TILE):
         size = min(TILE, columns.shape[1] - start)
         for c in range(len(mu)):
-            row, constant = out[c, start:], offset[c]
+            row, constant, own = out[c, start:], offset[c // run], whitener[c // run]
             for i in range(size):
                 row[i] = constant
             for a in range(width):
@@ -134,14 +136,14 @@ def mvnormal_densities(
                     z[i] = 0.0
                 # Three columns at a time spare loads and stores.
                 for b in range(0, a - 2, 3):
-                    f, g, h = whitener[c, a, b], whitener[c, a, b + 1], whitener[c, a, b + 2]
+                    f, g, h = own[a, b], own[a, b + 1], own[a, b + 2]
                     for i in range(size):
                         z[i] += f * work[b, i] + g * work[b + 1, i] + h * work[b + 2, i]
                 for b in range(a - a % 3, a):
-                    f = whitener[c, a, b]
+                    f = own[a, b]
                     for i in range(size):
                         z[i] += f * work[b, i]
-                x, centre, f = columns[a, start:], mu[c, a], whitener[c, a, a]
+                x, centre, f = columns[a, start:], mu[c, a], own[a, a]
                 for i in range(size):
                     gap = x[i] - centre
                     work[a, i] = gap
@@ -176,6 +178,32 @@ def mvnormal_scatter(
                         total += weighted[i] * work[b, i]
                     scatter[c, a, b] += total
                     scatter[c, b, a] = scatter[c, a, b]
+
+
+@kernel("f8[2], f8[2], f8, f8[2]!", SUMS)
+def distances(rows: Array, centres: Array, offset: float, out: Array) -> None:
+    """Write ``offset − ½ |row − centre|²`` for wide rows (rows × columns)."""
+    for i in range(len(rows)):
+        for c in range(len(centres)):
+            total = 0.0
+            for j in range(rows.shape[1]):
+                total += (rows[i, j] - centres[c, j]) * (rows[i, j] - centres[c, j])
+            out[c, i] = offset - 0.5 * total
+
+
+@kernel("f8[2], f8[1], f8[1], f8[2]!, f8[1]!")
+def deviations(rows: Array, weights: Array, mean: Array, out: Array, drift: Array) -> int:
+    """Write ``√weight (row − mean)`` for the wide rows that have weight, and count those."""
+    count = 0
+    for i in range(len(rows)):
+        if weights[i] > 0:
+            root = np.sqrt(weights[i])
+            for j in range(len(mean)):
+                value = root * (rows[i, j] - mean[j])
+                out[count, j] = value
+                drift[j] += root * value
+            count += 1
+    return count
 
 
 @kernel("f8[2]!, f8[2], f8[1], f8[1]!, f8[2]!, f8[3]!, i8[1]!")

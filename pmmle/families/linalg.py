@@ -81,6 +81,16 @@ def _cholesky(cov: Array, lower: Array, inverse: Array, half_logdet: Array) -> N
                     lower[c, a, b], inverse[c, a, b] = 0.0, 1.0 * (a == b)
 
 
+def times_lower(rows: Array, lower: Array) -> Array:
+    """Return ``rows @ lower.T``, in panels that skip most of the zeros."""
+    out = np.empty(rows.shape, np.result_type(rows, lower))
+    panel = min(128, 8 * -(-len(lower) // 24))
+    for start in range(0, len(lower), panel):
+        stop = start + panel
+        np.matmul(rows[:, :stop], lower[start:stop, :stop].T, out=out[:, start:stop])
+    return out
+
+
 def dependent_columns(cov: Array) -> Array:
     """Mark the columns of one covariance that are constant, or enter an exact linear relation."""
     spread = np.sqrt(diagonal(cov))

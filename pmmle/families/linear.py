@@ -61,24 +61,36 @@ def weighted_sums(weights: Array, values: Any) -> Array:
 
 def linear_scorer(log_each: Array, intercept: Array | None = None) -> Scorer:
     """Score rows by ``Σ value × log_each + intercept``. A log of −∞ forbids a positive value."""
-    possible = np.isfinite(log_each)
-    if possible.all():
-        return partial(linear_terms, log_each, intercept)
-    finite = partial(linear_terms, np.where(possible, log_each, 0.0), intercept)
-    return partial(unless_forbidden, finite, partial(linear_terms, 1.0 - possible, None))
+    forbidden = log_each == -np.inf
+    if not forbidden.any():
+        return affine_scorer(log_each, intercept)
+    finite = affine_scorer(np.where(forbidden, 0.0, log_each), intercept)
+    return partial(unless_forbidden, finite, affine_scorer(forbidden.astype(float), None))
+
+
+def affine_scorer(slope: Array, intercept: Array | None) -> Scorer:
+    """Score rows by the sum of ``slope × value + intercept`` over their observed cells."""
+    by_column = np.ascontiguousarray(flat_stack(slope).T)
+    constants = None if intercept is None else flat_stack(intercept)
+    total = None if constants is None else constants.sum(axis=1, keepdims=True)
+    return partial(_linear_terms, slope.shape[:-1], by_column, constants, total)
 
 
 def linear_terms(slope: Array, intercept: Array | None, block: Block) -> Array:
-    """Sum ``slope × value + intercept`` over the observed cells of each row."""
-    stacked = flat_stack(slope)
+    """Score one block."""
+    return affine_scorer(slope, intercept)(block)
+
+
+def _linear_terms(
+    lead: tuple[int, ...], by_column: Array, constants: Array | None, total: Any, block: Block
+) -> Array:
     if block.sparse:
-        out = np.ascontiguousarray((block.filled @ stacked.T).T)
+        out = np.ascontiguousarray((block.filled @ by_column).T)
     else:
-        out = stacked @ block.filled.T
-    if intercept is not None:
-        constants = flat_stack(intercept)
-        out += constants.sum(1, keepdims=True) if block.seen is None else constants @ block.seen.T
-    return np.asarray(out).reshape(*slope.shape[:-1], len(block))
+        out = by_column.T @ block.filled.T
+    if constants is not None:
+        out += total if block.seen is None else constants @ block.seen.T
+    return np.asarray(out).reshape(*lead, len(block))
 
 
 def unless_forbidden(finite: Scorer, violations: Scorer, block: Block) -> Array:

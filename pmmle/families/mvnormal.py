@@ -14,16 +14,14 @@ from pmmle.errors import unknown_name
 from pmmle.families import kernels
 from pmmle.families.domains import Covariance, Domain, Positive
 from pmmle.families.family import Density, Family, Scorer, flat_stack
-from pmmle.families.linalg import WIDE, diagonal, factorise, whiten
+from pmmle.families.linalg import diagonal, factorise, whiten
 from pmmle.families.normal import HALF_LOG_2PI, ROUNDING, Gaussian, NormalDensity
 from pmmle.families.parameter import Parameter, refuse_if_huge
+from pmmle.families.quadratic import fill, log_densities, moments
 from pmmle.families.statistics import CrossMoments
 from pmmle.likelihood import Array, Values
 
 COVARIANCES = ("full", "diag", "spherical")
-
-# A triangular matrix is multiplied in panels of this many rows, which skips most of its zeros.
-PANEL = 128
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,13 +93,13 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         stacked = flat_stack(weights)
         count = stacked.sum(axis=1, keepdims=True)
         if block.seen is None:
-            mean, scatter = _moments(block, stacked, count)
+            mean, scatter = moments(block, stacked, count)
         else:
             mu, precision = self._guide(block, stacked, params)
             mean, scatter = np.empty_like(mu), np.empty_like(precision)
             for c in range(len(stacked)):
-                filled, _, spread = _fill(block, mu[c], precision[c], stacked[c])
-                shift, scatter[c : c + 1] = _moments(filled, stacked[c : c + 1], count[c : c + 1])
+                filled, _, spread = fill(block, mu[c], precision[c], stacked[c])
+                shift, scatter[c : c + 1] = moments(filled, stacked[c : c + 1], count[c : c + 1])
                 mean[c] = mu[c] + shift[0]
                 scatter[c] += (spread + spread.T) / 2
         lead = weights.shape[:-1]
@@ -112,9 +110,9 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         if params is not None:
             whitener = flat_stack(whiten(params["cov"])[0], 2)
             return flat_stack(params["mu"]), whitener.mT @ whitener
-        moments = np.empty((3, len(weights), self.width))
-        kernels.normal_moments(block.columns, weights + 1e-9 * block.weights, moments)
-        count, mean, scatter = moments
+        own = np.empty((3, len(weights), self.width))
+        kernels.normal_moments(block.columns, weights + 1e-9 * block.weights, own)
+        count, mean, scatter = own
         return mean, np.where(scatter > 0, count / scatter, 1.0)[..., None] * np.eye(self.width)
 
     def _spread_about(self, stats: CrossMoments, mu: Array, shared: bool) -> Array:
@@ -139,12 +137,7 @@ class MvNormalDensity(Gaussian[CrossMoments]):
             cov = cov[..., :1, :, :]
         whitener, half_logdet = whiten(cov)
         offset = -self.width * HALF_LOG_2PI - half_logdet
-        if offset.shape != mu.shape[:-1]:
-            whitener = np.broadcast_to(whitener, params["cov"].shape)
-            offset = np.broadcast_to(offset, mu.shape[:-1])
-            if self.width >= WIDE:
-                return partial(_tied_log_densities, mu, whitener, offset)
-        return partial(_log_densities, mu, flat_stack(whitener, 2), offset)
+        return partial(log_densities, mu, flat_stack(whitener, 2), flat_stack(offset, 0))
 
     def loglik(self, stats: CrossMoments, params: Values) -> Array:
         whitener, half_logdet = whiten(params["cov"])
@@ -209,76 +202,3 @@ class MvNormalDensity(Gaussian[CrossMoments]):
     def units(self, params: Values) -> Values:
         spread = np.sqrt(diagonal(params["cov"]))
         return {"mu": spread, "cov": spread[..., self.triangle.cells[0]]}
-
-
-def _moments(block: Block, weights: Array, count: Array) -> tuple[Array, Array]:
-    """Return each component's mean and scatter of complete rows, in two passes."""
-    width = block.values.shape[1]
-    divisor = np.where(count > 0, count, 1.0)
-    mean = weights @ (block.columns.T if width < WIDE else block.floats) / divisor
-    drift, scatter = np.zeros_like(mean), np.zeros((len(mean), width, width))
-    if width < WIDE:
-        work = np.empty((width + 1, kernels.TILE))
-        kernels.mvnormal_scatter(block.columns, weights, mean, drift, scatter, work)
-    else:
-        for c, weight in enumerate(weights):
-            rows = slice(None) if weight.all() else np.flatnonzero(weight)
-            root = np.sqrt(weight[rows])
-            scaled = block.floats[rows] - mean[c]
-            if (root != 1).any():
-                scaled *= root[:, None]
-            drift[c] = root @ scaled
-            np.matmul(scaled.T, scaled, out=scatter[c])
-    # The second pass also measures the first one's rounding error.
-    error = drift / np.sqrt(divisor)
-    scatter -= error[:, :, None] * error[:, None, :]
-    return mean + drift / divisor, scatter
-
-
-def _fill(block: Block, mu: Array, precision: Array, weights: Array) -> tuple[Block, Array, Array]:
-    """Return the deviations from `mu` with their gaps filled; see `kernels.fill_gaps`."""
-    gaps = np.subtract(block.floats, mu, order="C")
-    logs, spread = np.empty(len(gaps)), np.zeros_like(precision)
-    work, at = np.empty((2, *precision.shape)), np.empty(len(mu), dtype=np.int64)
-    kernels.fill_gaps(gaps, precision, weights, logs, spread, work, at)
-    return Block(gaps, block.weights, missing=False), logs, spread
-
-
-def _log_densities(means: Array, whitener: Array, offset: Array, block: Block) -> Array:
-    mu, offsets = flat_stack(means), flat_stack(offset, 0)
-    out = np.empty((len(mu), len(block)))
-    if block.seen is not None:
-        for c, each in enumerate(whitener):
-            filled, logs, _ = _fill(block, mu[c], each.T @ each, block.weights)
-            out[c] = logs + _log_densities(0 * mu[c], each[None], offsets[c : c + 1], filled)
-    elif mu.shape[1] < WIDE:
-        work = np.empty((mu.shape[1] + 1, kernels.TILE))
-        kernels.mvnormal_densities(block.columns, mu, whitener, offsets, out, work)
-    else:
-        for c, each in enumerate(whitener):
-            z = _times_lower(block.floats - mu[c], each)
-            out[c] = offsets[c] - 0.5 * np.vecdot(z, z)
-    return out.reshape(*offset.shape, len(block))
-
-
-def _tied_log_densities(mu: Array, whitener: Array, offset: Array, block: Block) -> Array:
-    """Whiten the rows once for all the components that share a wide covariance."""
-    if block.seen is not None:
-        return _log_densities(mu, flat_stack(whitener, 2), offset, block)
-    out = np.empty((*offset.shape, len(block)))
-    for index in np.ndindex(offset.shape[:-1]):
-        origin, each = mu[index][0], whitener[index][0]
-        columns = np.ascontiguousarray(_times_lower(block.floats - origin, each).T)
-        centres = (mu[index] - origin) @ each.T
-        scale, zeros = np.full_like(centres, np.sqrt(0.5)), np.zeros_like(centres)
-        kernels.normal_densities(columns, centres, scale, zeros, out[index])
-    return np.asarray(out + offset[..., None])
-
-
-def _times_lower(rows: Array, lower: Array) -> Array:
-    """Return ``rows @ lower.T``."""
-    out = np.empty(rows.shape)
-    for start in range(0, len(lower), PANEL):
-        stop = start + PANEL
-        np.matmul(rows[:, :stop], lower[start:stop, :stop].T, out=out[:, start:stop])
-    return out

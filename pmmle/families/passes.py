@@ -14,6 +14,9 @@ from pmmle.families.family import Density, Scorer
 from pmmle.families.statistics import stack
 from pmmle.likelihood import Array, Values
 
+# Below this many cells times groups, one call with labels as weights beats a call for each group.
+FEW_CELLS = 1 << 17
+
 
 def quietly[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Silence NumPy inside `function`: log 0 and 0/0 are results here, and callers judge them."""
@@ -50,7 +53,7 @@ class Summary:
 
 def summarise(density: Density[Any], data: Data) -> Summary:
     """Summarise all rows, with no leading axis."""
-    return data.reduce(partial(_summarise_block, density), least=density.least_rows)
+    return data.reduce(partial(_summarise_block, density), width=0, least=density.least_rows)
 
 
 def summarise_groups(density: Density[Any], data: Data, n_groups: int) -> Summary:
@@ -76,12 +79,21 @@ def log_densities(density: Density[Any], params: Values, data: Data) -> Any:
 
 @quietly
 def _summarise_block(density: Density[Any], block: Block) -> Summary:
-    totals = np.array([block.weights.sum(), _block_constant(density, block)])
+    totals = np.array(
+        [block.weights.sum() if block.weighted else len(block), _block_constant(density, block)],
+        float,
+    )
     return Summary(density.statistics(block, block.weights), totals[0], totals[1])
 
 
+@quietly
 def _summarise_groups(density: Density[Any], n_groups: int, rows: Rows) -> Summary:
     assert rows.groups is not None
+    if n_groups * rows.n_rows * rows.row_cells < FEW_CELLS:
+        block = rows.block()
+        weights = (rows.groups == np.arange(n_groups)[:, None]) * block.weights
+        constants = (weights * density.log_constant(block)).sum(axis=1)
+        return Summary(density.statistics(block, weights), weights.sum(axis=1), constants)
     order = np.argsort(rows.groups.astype(np.min_scalar_type(n_groups)), kind="stable")
     members = np.split(order, np.cumsum(np.bincount(rows.groups, minlength=n_groups))[:-1])
     each = list(rows.in_parallel(partial(summarise, density), members))

@@ -14,11 +14,13 @@ from pmmle.likelihood import Array
 
 RUNNING, CONVERGED, COLLAPSED, FAILED = range(4)
 
-# Distances left, in units that are large for one row: to end a fit, and to compare starts.
-TIGHT, LOOSE = 1e-9, 1e-4
+# Distances are in units that are large for one row. Starts are compared this near their peak,
+# and a fit of few rows, whose steps cost nothing, ends this near.
+LOOSE, TIGHT = 1e-4, 1e-9
 
-# A run goes on while REACH × gain + RIDGE × √gain would put it in the lead.
-REACH, RIDGE = 5, 70
+# A run goes on while REACH × gain + RIDGE × √gain (at most NEAR) would put it in the lead.
+# A young run may still be on a plateau, and gets YOUTH / steps² more reach.
+REACH, RIDGE, NEAR, YOUTH = 3, 70, 25, 150
 
 # Log-likelihoods closer than this belong to one peak.
 SAME_PEAK = 2e-3
@@ -69,6 +71,11 @@ class Runs:
         return np.where(self.state <= CONVERGED, self.loglik, -np.inf)
 
 
+def tight(data: Data) -> float:
+    """Return the distance left at which a fit ends: at most a thousandth of a standard error."""
+    return min(TIGHT if data.n_obs < 5000 else 3e-8, 1e-3 / data.n_obs**0.5)
+
+
 def begin(chart: Chart, data: Data, roots: Array) -> Runs:
     """Start a run from each of `roots`."""
     loglik, ahead = chart.step(data, roots)
@@ -105,9 +112,10 @@ def _contenders(runs: Runs, most: int, bar: float) -> Array:
     standing = runs.standing
     leader = standing.argmax()
     behind = max(standing[leader], bar) - standing
-    reach = REACH * runs.gain
+    reach = (REACH + YOUTH / runs.steps**2) * runs.gain
+    ridge = np.minimum(RIDGE * np.sqrt(runs.gain), NEAR)
     # A small gain may be that of a long, flat ridge, unless the run is at the leader's peak.
-    hopeful = reach + RIDGE * np.sqrt(runs.gain) * (behind > SAME_PEAK) > behind + SAME_PEAK
+    hopeful = reach + ridge * (behind > SAME_PEAK) > behind + SAME_PEAK
     hopeful[leader] |= standing[leader] > bar + SAME_PEAK
     return np.asarray((hopeful & (runs.state == RUNNING) & (runs.steps < most)).nonzero()[0])
 

@@ -22,10 +22,10 @@ from pmmle.families.race import (
     FAILED,
     LOOSE,
     SAME_PEAK,
-    TIGHT,
     Runs,
     begin,
     race,
+    tight,
 )
 from pmmle.families.seeding import Seeder
 from pmmle.likelihood import Array, Start, Values
@@ -85,7 +85,7 @@ class Search:
         """Race on ever larger samples, until one shows every component clearly."""
         bound, data = self.chart.bound, self.data
         # A component needs this many rows for a fair estimate; discrete rows tell less.
-        enough = (20 + 3 * min(len(bound.schema.names), 50)) * (1 + bound.density.discrete)
+        enough = (200 if bound.density.discrete else 30) + bound.density.least_rows // 4
         size = max(1000, 4 * enough * bound.n_components, min(data.n_rows // 100, LARGEST_SAMPLE))
         for growths_left in 2, 1, 0:
             whole = data.n_rows <= 2 * size
@@ -133,7 +133,7 @@ class Search:
         shares = np.array_split(kinds, -(-len(kinds) // per_job))
         plans = zip(shares, self.rng.integers(1 << 62, size=len(shares)), strict=True)
         leader = None if earlier is None else earlier[[int(earlier.standing.argmax())]]
-        tolerance = TIGHT if seeder.sample is self.data and len(shares) == 1 else LOOSE
+        tolerance = tight(self.data) if seeder.sample is self.data and len(shares) == 1 else LOOSE
         job = partial(_race_starts, seeder, leader, tolerance)
         return Runs.joined(self.runner.map(job, plans, "Starts"))
 
