@@ -25,8 +25,9 @@ from pmmle import Bernoulli, Categorical, Classifier, Multinomial, MvNormal, Nor
 
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
-# The same strength of regularisation on both sides, where both take a share of the variance.
-SMOOTHING = 0.1
+# Some pixels never vary within a class, so QDA needs regularising on both sides. The peer gets
+# the most accurate of 0.01, 0.03 and 0.1; neither setting affects the time.
+SMOOTHING, SHRINKAGE = 1.0, 0.03
 
 
 @cache
@@ -99,7 +100,7 @@ def tasks():
                 3,
             )
             smooth = Classifier(MvNormal(), smoothing=SMOOTHING)
-            yield f"{name}, QDA", grey, smooth, [QDA(solver="eigen", shrinkage=SMOOTHING)], 3
+            yield f"{name}, QDA", grey, smooth, [QDA(solver="eigen", shrinkage=SHRINKAGE)], 3
             yield f"{name}, LDA", grey, lda, ldas, 2
     else:
         print(f"Fashion-MNIST is not in {FASHION}, so its rows are left out.", file=sys.stderr)

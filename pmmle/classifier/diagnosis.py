@@ -32,12 +32,17 @@ def refuse_if_empty(
         empty = np.isnan(values) | (np.isinf(values) & first.domain.attainable)
         if isinstance(first.domain, Simplexes):
             empty = empty[:, first.domain.starts]
-        for k in np.flatnonzero(empty.any(axis=1))[:1]:
-            raise DegenerateClassError(
-                f"Class {labels[k * len(labels) // len(empty)]!r} has no value in "
-                f"{_columns(part, empty[k], schema)}, so maximum likelihood has no estimate there. "
-                "Drop the column, or use method='bayes'."
-            )
+        refuse_empty_cells(part, empty, labels, schema)
+
+
+def refuse_empty_cells(part: Part, empty: Array, labels: Sequence[Any], schema: Schema) -> None:
+    """Do so given where values are lacking (classes or their components × the part's columns)."""
+    for k in np.flatnonzero(empty.any(axis=1))[:1]:
+        raise DegenerateClassError(
+            f"Class {labels[k * len(labels) // len(empty)]!r} has no value in "
+            f"{_columns(part, empty[k], schema)}, so maximum likelihood has no estimate there. "
+            "Drop the column, or use method='bayes' with a family of independent columns."
+        )
 
 
 def refuse_if_degenerate(

@@ -11,10 +11,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from pmmle.classifier.fits import ClassFits
-from pmmle.classifier.inputs import Settings, check_table, encode_labels
+from pmmle.classifier.inputs import Settings, encode_labels
+from pmmle.classifier.reading import check_table, check_width, read_batch
 from pmmle.classifier.rule import Decider, Rule
 from pmmle.classifier.training import Training, extend, train
-from pmmle.data import Block, Claim, Data, Schema, read, read_new
+from pmmle.data import Block, read_new
 from pmmle.errors import InputError, listing
 from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
 from pmmle.likelihood import DEFAULT_SEED, Array, Variable
@@ -46,8 +47,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ``loss[i][j]`` is the cost of predicting class j when the truth is class i. `predict` then
         gives the class of least expected cost.
     smoothing : float
-        For discrete families, a count added to each outcome. For normal columns, the share of a
-        column's overall variance that is added to its variance in each class.
+        For discrete families, a count added to each outcome. A class's covariance S becomes
+        ``(S + smoothing D) / (1 + smoothing)``, where the diagonal D holds each column's variance
+        within all the classes.
     method : {"ml", "bayes"}
         Plug in the maximum-likelihood estimates, or average over the conjugate posterior.
     prior : "flat" or dict, optional
@@ -117,8 +119,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         X, (classes, codes) = check_table(X), encode_labels(y)
         settings = self._settings(classes)
-        data = _read(settings.family, X, sample_weight, codes)
-        rule = Rule(train(settings, classes, data))
+        batch = read_batch(settings.family, X, sample_weight, codes, len(classes))
+        rule = Rule(train(settings, classes, batch))
         _ = rule.decider
         return self._adopt(rule)
 
@@ -136,14 +138,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X = check_table(X)
         classes, codes = encode_labels(y, classes if old is None else old.classes)
         settings = self._settings(classes)
-        if old is None:
-            data = _read(settings.family, X, sample_weight, codes)
-        elif settings.family != old.settings.family:
+        if old is not None and settings.family != old.settings.family:
             raise InputError("The family has changed since the last batch. Start again with fit.")
-        else:
-            self._check_width(X, old.schema)
-            data = _read(_SameColumns(old.schema), X, sample_weight, codes)
-        return self._adopt(Rule(extend(old, settings, classes, data)))
+        reader = settings.family if old is None else old.schema
+        batch = read_batch(reader, X, sample_weight, codes, len(classes))
+        return self._adopt(Rule(extend(old, settings, classes, batch)))
 
     def predict(self, X: Any) -> Any:
         """Return each row's most probable class, or under a `loss` the one of least risk."""
@@ -244,10 +243,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, rule: Rule) -> Self:
         training = rule.training
         self._rule, source = rule, training.schema.source
-        self.classes_, self.class_count_ = training.classes.copy(), training.summary.n_obs.copy()
+        self.classes_, self.class_count_ = training.classes.copy(), training.label_counts.copy()
         self.fits_: Mapping[Any, Fit] = ClassFits(training)
         self.n_features_in_ = len(source)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if training.schema.named and all(isinstance(name, str) for name in source):
             self.feature_names_in_ = np.array(source, dtype=object)
         return self
@@ -262,48 +261,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _apply(self, job: Callable[[Decider, Block], Array], X: Any) -> Any:
         rule, X = self._fitted(), check_table(X)
         training: Training = rule.training
-        self._check_width(X, training.schema)
+        check_width(X, training.schema)
         data = read_new(training.schema, X, strict=training.settings.unknown == "error")
         width = training.counts.size
         return data.map(partial(job, rule.decider), width, training.density.least_rows // 8)
 
-    def _check_width(self, X: Any, schema: Schema) -> None:
-        by_name = schema.named and hasattr(X, "columns")
-        shape = getattr(X, "shape", ())
-        if (
-            not by_name
-            and len(shape) == 2
-            and shape[1] not in (len(schema.names), len(schema.source))
-        ):
-            raise InputError(
-                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
-                f"{len(schema.source)} features as input: {listing(schema.source)}."
-            )
-
 
 def _choose(loss: Array | None, labels: Array, decider: Decider, block: Block) -> Array:
     return decider.choose(loss, labels, block)
-
-
-def _read(reader: Any, X: Any, weights: Any, codes: Any) -> Data:
-    try:
-        return read(reader, X, weights, codes, whole=False)
-    except InputError as error:
-        if weights is not None and "no rows to fit" in str(error):
-            raise InputError(f"{error} Is every sample_weight zero?") from error
-        raise
-
-
-class _SameColumns:
-    """Reads a later batch as the first was read: by name if both have names, else by position."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-
-    def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
-        schema = self.schema
-        if schema.named and not isinstance(names, range):
-            return schema.names, schema.claims
-        source = schema.names if len(names) == len(schema.names) else schema.source
-        position = {name: j for j, name in enumerate(source)}
-        return [names[position[name]] for name in schema.names], schema.claims

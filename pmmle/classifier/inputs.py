@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from pmmle.data.columns import library_of, plain
-from pmmle.data.tables import open_table
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import Family, Mixture
 from pmmle.families.conjugate.prior import Choice
@@ -101,38 +101,16 @@ def _in_order(given: Any, labels: list[Any], name: str) -> Any:
         given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
     if isinstance(given, Mapping) and set(given) == set(labels):
         return [given[label] for label in labels]
-    if isinstance(given, Mapping) or not np.iterable(given) or len(given) != len(labels):
+    if (
+        isinstance(given, Mapping)
+        or np.ndim(np.array(given, dtype=object)) < 1
+        or len(given) != len(labels)
+    ):
         raise InputError(
             f"{name} must have one entry for each of the classes {listing(map(repr, labels))}, "
             f"in that order or by label, but is {given!r:.200}."
         )
     return given
-
-
-def check_table(table: Any) -> Any:
-    """Refuse what scikit-learn's conventions do not allow as X. The family checks the cells."""
-    if library_of(table) not in ("dask", "pandas", "polars", "pyarrow", "scipy"):
-        table = table if isinstance(table, Mapping | np.ndarray) else _as_array(table)
-    shape = getattr(table, "shape", None)
-    if shape is None or getattr(getattr(table, "dtype", None), "names", None):
-        return table
-    if len(shape) == 1:
-        raise InputError(
-            "X must be a table of rows and columns, but is one sequence. Reshape your data: "
-            "X.reshape(-1, 1) or to_frame() for one column, [row] for one row."
-        )
-    if len(shape) == 2 and shape[1] == 0:
-        raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    if getattr(getattr(table, "dtype", None), "kind", None) == "c":
-        raise InputError("Complex data not supported. Give real and imaginary parts as columns.")
-    return table
-
-
-def _as_array(rows: Any) -> Any:
-    table = open_table(rows)
-    if table.flat or table.matrix is not None:
-        return table.column(0) if table.flat else table.matrix
-    return rows
 
 
 def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
@@ -147,8 +125,8 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
     if not lazy:
         return known, _positions(labels, known)
     _positions(labels, known)
-    blocks = y.to_dask_array() if hasattr(y, "index") else y
-    return known, blocks.map_blocks(_positions, classes=known, meta=np.empty(0, dtype=np.intp))
+    apply = y.map_partitions if hasattr(y, "index") else y.map_blocks
+    return known, apply(partial(_positions, classes=known), meta=np.empty(0, dtype=np.intp))
 
 
 def _distinct(y: Any) -> Any:
@@ -184,6 +162,8 @@ def _labels(y: Any) -> Array:
 
 
 def _sorted(labels: Array) -> Array:
+    if labels.dtype.kind in "iu" and len(labels) and labels.min() >= 0 and labels.max() < 1 << 16:
+        return np.flatnonzero(np.bincount(labels.astype(np.intp))).astype(labels.dtype)
     if labels.dtype != object:
         return np.unique(labels)
     try:
@@ -195,7 +175,8 @@ def _sorted(labels: Array) -> Array:
     return np.array(distinct) if whole else np.fromiter(distinct, dtype=object)
 
 
-def _positions(labels: Array, classes: Array) -> Array:
+def _positions(y: Any, classes: Array) -> Array:
+    labels = np.asarray(y)
     if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
         codes = np.searchsorted(classes, labels).clip(max=max(len(classes) - 1, 0))
         codes[classes[codes] != labels] = -1

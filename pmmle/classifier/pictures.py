@@ -12,7 +12,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from pmmle.classifier.inputs import check_table, encode_labels
+from pmmle.classifier.inputs import encode_labels
+from pmmle.classifier.reading import check_table
 from pmmle.classifier.rule import Rule
 from pmmle.data import Block, read_new
 from pmmle.errors import InputError, listing, unknown_name
@@ -44,7 +45,11 @@ def plot_regions(
 
     ax = panels(1, (3.6, 3.0))[1][0] if ax is None else ax
     colours = [group_colour(k) for k in range(len(training.classes))]
-    shades = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
+    shades: dict[str, Any] = {
+        "cmap": ListedColormap(colours),
+        "vmin": -0.5,
+        "vmax": len(colours) - 0.5,
+    }
     extent = (*limits[0], *limits[1])
     ax.imshow(
         regions,
@@ -54,13 +59,13 @@ def plot_regions(
         alpha=0.2,
         interpolation="nearest",
         **shades,
-    )  # type: ignore[arg-type]
+    )
     for colour, log in zip(colours, logs, strict=True):
         # A normal density in two columns has 95% of its mass above a twentieth of its height.
         if np.isfinite(top := log.max()):
             ax.contour(*grids, log, [top - math.log(20)], colors=colour, linestyles="solid")
     fills = DATA_COLOUR if codes is None else [colours[code] for code in codes]
-    ax.scatter(*points.T, s=16, c=fills, edgecolors="white", linewidths=0.4)
+    ax.scatter(points[:, 0], points[:, 1], s=16, c=fills, edgecolors="white", linewidths=0.4)
     names = [literal(training.schema.names[j]) for j in pair]
     ax.set(xlim=limits[0], ylim=limits[1], xlabel=names[0], ylabel=names[1])
     if len(colours) <= MOST_LEGEND:
@@ -123,12 +128,12 @@ def _span(rule: Rule, column: int, values: Array) -> tuple[float, float]:
 def _scan(rule: Rule, pair: list[int], grids: Sequence[Array]) -> tuple[Array, Array]:
     """Return the class chosen at each point of the grid, and each class's log density there."""
     training, regions, logs = rule.training, [], []
-    codes = np.arange(len(training.classes))
+    codes, decider = np.arange(len(training.classes)), rule.prepare(relative=False)
     for line in np.stack(grids, axis=-1):
         cells = np.full((GRID, len(training.schema.names)), np.nan)
         cells[:, pair] = line
-        regions.append(rule.decider.choose(training.settings.loss, codes, Block(cells)))
-        logs.append(rule.decider.log_joint(Block(cells)))
+        regions.append(decider.choose(training.settings.loss, codes, Block(cells)))
+        logs.append(decider.log_joint(Block(cells)))
     return np.array(regions), np.stack(logs, axis=1)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pmmle.errors import InputError
 from pmmle.families.conjugate.law import shared_kinds
 from pmmle.families.conjugate.prior import Prior, choose_prior
 from pmmle.families.conjugate.smoothing import Tally
+from pmmle.families.discriminants import Quadratic
 from pmmle.families.family import Scorer
 from pmmle.families.independent import IndependentDensity
 from pmmle.families.passes import quietly
@@ -38,9 +40,9 @@ class Rule:
     def class_prior(self) -> Array:
         """The probability of each class before a row is seen. A class without rows has none."""
         training, settings = self.training, self.training.settings
-        counts = training.summary.n_obs
-        shares = counts + (settings.method == "bayes")
-        shares = (counts > 0) * (shares if settings.class_prior is None else settings.class_prior)
+        shares = training.label_counts + (settings.method == "bayes")
+        shares = shares if settings.class_prior is None else settings.class_prior
+        shares = shares * (training.summary.n_obs > 0)
         if not shares.any():
             raise InputError("class_prior is 0 for every class that has rows. Raise it for one.")
         return np.asarray(shares / shares.sum())
@@ -64,19 +66,28 @@ class Rule:
         return self.prior.updated([tally.smoothed(amount) for tally in self.training.tallies])
 
     @cached_property
-    @quietly
     def decider(self) -> Decider:
-        """Prepare to score rows, or say which class has no density."""
+        return self.prepare(relative=True)
+
+    @quietly
+    def prepare(self, relative: bool) -> Decider:
+        """Prepare to score rows, or say which class has no density. See `Tally.scorer`."""
         training, settings = self.training, self.training.settings
         weights = training.counts / training.counts.sum(axis=1, keepdims=True)
         log_w = np.log(weights * self.class_prior[training.present, None]).reshape(-1, 1)
         if settings.method == "bayes":
             scorers, limits = self.posterior.predictive(len(log_w)), None
         else:
-            scorers = [self._plug_in(tally, settings.smoothing) for tally in training.tallies]
+            scorers = [
+                self._plug_in(tally, settings.smoothing, relative) for tally in training.tallies
+            ]
             zeros = not settings.smoothing and training.density.discrete
             limits = [self._nearly(scorers, tiny) for tiny in (TINY, TINIER)] if zeros else None
-        return Decider(self._joined(scorers), limits, log_w, training.present, self.class_prior)
+        screen = None
+        if len(scorers) == 1 == settings.n_components and isinstance(scorers[0], Quadratic):
+            screen = self._joined([scorers[0].roughly])  # type: ignore[list-item]
+        scorer = self._joined(scorers)
+        return Decider(scorer, limits, screen, log_w, training.present, self.class_prior)
 
     @quietly
     def estimates(self) -> Values:
@@ -86,8 +97,8 @@ class Rule:
         values = self.posterior.expected() if settings.method == "bayes" else {}
         for tally in training.tallies:
             if settings.method == "bayes":
-                own = {each.kind: values.get(each.name) for each in tally.part.parameters}
-                own = tally.part.density.with_known((count,), **own)  # type: ignore[arg-type]
+                own = {p.kind: values[p.name] for p in tally.part.parameters if p.known is None}
+                own = tally.part.density.with_known((count,), **own)
             else:
                 own = self._estimate(tally, settings.smoothing)
             values |= tally.part.outer(own)
@@ -105,11 +116,13 @@ class Rule:
         each = [own.estimate(amount, shared) for own in self._by_class(tally) or [tally]]
         return {name: np.concatenate([params[name] for params in each]) for name in each[0]}
 
-    def _plug_in(self, tally: Tally, amount: float) -> Scorer:
+    def _plug_in(self, tally: Tally, amount: float, relative: bool = False) -> Scorer:
         training = self.training
         shared = shared_kinds(tally.part, training.shared | training.tied)
-        each = [own.scorer(amount, shared) for own in self._by_class(tally) or [tally]]
-        scorer = each[0] if len(each) == 1 else partial(_stacked, each)
+        if each := self._by_class(tally):
+            scorer: Scorer = partial(_stacked, [own.scorer(amount, shared) for own in each])
+        else:
+            scorer = tally.scorer(amount, shared, relative)
         # Trying one row is cheaper than examining every covariance.
         trial = scorer(Block(np.zeros((1, len(tally.part.columns)))))
         if not np.isfinite(trial).all() or not tally.stats.count.all():
@@ -128,9 +141,13 @@ class Rule:
     def _joined(self, scorers: Sequence[Scorer]) -> Scorer:
         columns = [tally.part.columns for tally in self.training.tallies]
         whole = np.arange(len(self.training.schema.names))
-        if len(columns) == 1 and np.array_equal(columns[0], whole):
-            return scorers[0]
-        return partial(_summed, columns, scorers)
+        if len(columns) != 1:
+            return partial(_summed, columns, scorers)
+        return (
+            scorers[0]
+            if np.array_equal(columns[0], whole)
+            else partial(_on, columns[0], scorers[0])
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,12 +158,15 @@ class Decider:
     ----------
     limits : pair of scorers, optional
         The densities under `TINY` and `TINIER` smoothing, where some may be 0 without.
+    screen : callable, optional
+        Gives rough log densities of complete rows more quickly, with bounds on their errors.
     log_w : array
         The log probability of each component of each class that is `present` (components × 1).
     """
 
     scorer: Scorer
     limits: Sequence[Scorer] | None
+    screen: Any
     log_w: Array
     present: Array
     class_prior: Array
@@ -187,13 +207,30 @@ class Decider:
 
     def choose(self, loss: Array | None, labels: Array, block: Block) -> Array:
         """Return the label of least expected loss: by default, the most probable."""
-        if loss is None:
+        if loss is not None:
+            return np.asarray(labels[(self.probabilities(block) @ loss).argmin(axis=1)])
+        if self.screen is None or block.seen is not None:
             return np.asarray(labels[self.log_joint(block).argmax(axis=0)])
-        return np.asarray(labels[(self.probabilities(block) @ loss).argmin(axis=1)])
+        return np.asarray(labels[self._screened(block)])
+
+    @quietly
+    def _screened(self, block: Block) -> Array:
+        """Find the most probable class roughly, and exactly for the rows that leave any doubt."""
+        logs, errors = self.screen(block)
+        logs += self.log_w
+        best = self.present[logs.argmax(axis=0)]
+        beaten = (logs + errors < (logs - errors).max(axis=0)).sum(axis=0)
+        if len(doubtful := np.flatnonzero(beaten != len(logs) - 1)):
+            best[doubtful] = self.log_joint(Block(block.values[doubtful])).argmax(axis=0)
+        return np.asarray(best)
 
 
 def _stacked(scorers: Sequence[Scorer], block: Block) -> Array:
     return np.concatenate([scorer(block) for scorer in scorers])
+
+
+def _on(columns: Array, scorer: Scorer, block: Block) -> Array:
+    return scorer(block.select(columns))
 
 
 def _summed(columns: Sequence[Array], scorers: Sequence[Scorer], block: Block) -> Array:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.classifier.diagnosis import refuse_if_degenerate
+from pmmle.classifier.diagnosis import refuse_empty_cells, refuse_if_degenerate
 from pmmle.classifier.inputs import Settings
+from pmmle.classifier.reading import Batch
 from pmmle.data import Data, Schema
-from pmmle.errors import InputError, warn
+from pmmle.errors import InputError
 from pmmle.families import Mixture, Normal
 from pmmle.families.bound import BoundFamily, resolve_shared
 from pmmle.families.conjugate.law import parts_of
@@ -22,6 +23,7 @@ from pmmle.families.labelled import all_components, climb, expect_labelled
 from pmmle.families.likelihood import FamilyLikelihood
 from pmmle.families.parameter import refuse_if_huge
 from pmmle.families.passes import Summary, quietly, summarise, summarise_groups
+from pmmle.families.statistics import Moments, stack
 from pmmle.likelihood import Array, Values
 from pmmle.parallel import Runner
 
@@ -34,6 +36,8 @@ class Training:
     ----------
     summary : Summary
         By class. It is sufficient unless EM was needed, for a mixture or to fill gaps.
+    label_counts : array
+        The weight of each label, with the rows that have nothing else.
     groups : list of Data, optional
         Where EM was needed, the rows of each class that has any.
     expected : pair, optional
@@ -45,6 +49,7 @@ class Training:
     schema: Schema
     density: Density[Any]
     summary: Summary
+    label_counts: Array
     groups: list[Data] | None = None
     expected: tuple[Array, list[Tally]] | None = None
 
@@ -81,15 +86,13 @@ class Training:
         return resolve_shared(self.density, own) - self.shared
 
     @cached_property
-    def whole_tallies(self) -> list[Tally]:
-        """Each part's statistics by class, with all its columns."""
-        parts = parts_of(self.density, self.seen.statistics, len(self.schema.names))
-        columns = None
-        if self.groups is not None and self.density.fills_gaps:
-            each = Normal().bind(self.schema)
-            first, *others = (summarise(each, rows).statistics[None] for rows in self.groups)
-            columns = sum(others, first)
-        return [Tally.of(part, stats, columns) for part, stats in parts]
+    def columns(self) -> Moments | None:
+        """The moments of each column's observed cells by class, where EM fills in the others."""
+        if self.groups is None or not any(rows.missing for rows in self.groups):
+            return None
+        each = Normal().bind(self.schema)
+        moments: Moments = stack([summarise(each, rows).statistics for rows in self.groups])
+        return moments
 
     @cached_property
     def tallies(self) -> list[Tally]:
@@ -98,9 +101,11 @@ class Training:
             return self.expected[1]
         # A prior that the user wrote is for all the columns, and gives each a density.
         named = self.settings.prior if isinstance(self.settings.prior, dict) else {}
+        parts = parts_of(self.density, self.seen.statistics, len(self.schema.names))
+        whole = (Tally.of(part, stats, self.columns) for part, stats in parts)
         kept = (
             tally if any(each.name in named for each in tally.part.parameters) else tally.narrowed()
-            for tally in self.whole_tallies
+            for tally in whole
         )
         return [tally for tally in kept if tally is not None]
 
@@ -112,9 +117,9 @@ class Training:
 
 
 @quietly
-def train(settings: Settings, classes: Array, data: Data) -> Training:
+def train(settings: Settings, classes: Array, batch: Batch) -> Training:
     """Summarise the rows by class, and run EM where the statistics depend on the parameters."""
-    training = _summarised(settings, classes, data)
+    training, data = _summarised(settings, classes, batch), batch.data
     if not _needs_em(training, data):
         return training
     if training.tied and training.shared:
@@ -126,13 +131,18 @@ def train(settings: Settings, classes: Array, data: Data) -> Training:
     training = replace(training, groups=[data.group(int(k)) for k in training.present])
     if not (tallies := training.tallies):
         return replace(training, expected=(training.seen.n_obs, []))
+    if training.columns is not None:
+        for part in (tally.part for tally in tallies if not tally.part.density.discrete):
+            empty = training.columns.count[:, part.columns] == 0
+            refuse_empty_cells(part, empty, training.labels, data.schema)
     plain = joined([tally.part for tally in tallies], len(data.schema.names))
     blurred = Blurred(tallies, settings.smoothing) if settings.smoothing else plain
     joint, params = run_em(training, blurred)
     refuse_if_degenerate(joint.density, params, training.labels, data.schema, settings)
     assert training.groups is not None
     step = expect_labelled(blurred, training.groups, params)
-    parts = parts_of(blurred, step.statistics, len(data.schema.names))
+    stats = blurred.averaged(step.statistics) if isinstance(blurred, Blurred) else step.statistics
+    parts = parts_of(blurred, stats, len(data.schema.names))
     # EM has smoothed the spreads already, so these tallies have no sizes to do it again.
     expected = [
         Tally(old.part, stats, None) for old, (_, stats) in zip(tallies, parts, strict=True)
@@ -141,10 +151,10 @@ def train(settings: Settings, classes: Array, data: Data) -> Training:
 
 
 @quietly
-def extend(old: Training | None, settings: Settings, classes: Array, data: Data) -> Training:
+def extend(old: Training | None, settings: Settings, classes: Array, batch: Batch) -> Training:
     """Merge the statistics of one more batch, which may bring new levels."""
-    new = _summarised(settings, classes, data)
-    if _needs_em(new, data) or (old is not None and old.expected is not None):
+    new = _summarised(settings, classes, batch)
+    if _needs_em(new, batch.data) or (old is not None and old.expected is not None):
         mixed = settings.n_components > 1
         cause = "a Mixture" if mixed else "missing cells under a full covariance"
         raise InputError(
@@ -159,17 +169,20 @@ def extend(old: Training | None, settings: Settings, classes: Array, data: Data)
         replace(each.summary, statistics=density.carried(each.summary.statistics, each.density))
         for each in (old, new)
     )
-    return Training(settings, classes, schema, density, first + second)
+    counts = old.label_counts + new.label_counts
+    return Training(settings, classes, schema, density, first + second, counts)
 
 
-def _summarised(settings: Settings, classes: Array, data: Data) -> Training:
+def _summarised(settings: Settings, classes: Array, batch: Batch) -> Training:
+    data, counts = batch
     density = settings.family.bind(data.schema)
     resolve_shared(density, settings.shared)
     size = max(int(np.prod(each.domain.shape)) for each in density.parameters)
     what = f"The parameters of {len(classes):,} classes"
     refuse_if_huge(len(classes) * settings.n_components * size, what, "Is y a column of classes?")
     summary = summarise_groups(density, data, len(classes))
-    return Training(settings, classes, data.schema, density, summary)
+    counts = summary.n_obs if counts is None else counts
+    return Training(settings, classes, data.schema, density, summary, counts)
 
 
 def _needs_em(training: Training, data: Data) -> bool:
@@ -185,8 +198,8 @@ def run_em(training: Training, density: Density[Any]) -> tuple[BoundFamily, Valu
     count = settings.n_components
     joint = all_components(density, family, schema, count * len(groups), training.shared)
     if count == 1:
-        stats = [summarise(density, rows).statistics[None] for rows in groups]
-        start = maximise(joint, training.seen.n_obs, _concatenated(stats), None)
+        stats = stack([summarise(density, rows).statistics for rows in groups])
+        start = maximise(joint, training.seen.n_obs, stats, None)
     else:
         own = all_components(density, family, schema, count, training.shared | training.tied)
         each = [_search(own, *pair, settings) for pair in zip(groups, training.labels, strict=True)]
@@ -195,14 +208,7 @@ def run_em(training: Training, density: Density[Any]) -> tuple[BoundFamily, Valu
         if not training.shared or joint.is_degenerate(start):
             return joint, start
         start = maximise(joint, *expect_labelled(density, groups, start)[1:], None)
-    summit = climb(joint, groups, start)
-    if summit.loglik < np.inf and not summit.converged:
-        warn("EM did not converge: too many cells may be missing. Try some smoothing.")
-    return joint, summit.params
-
-
-def _concatenated(each: list[Any]) -> Any:
-    return each[0].map(lambda *arrays: np.concatenate(arrays), *each[1:])
+    return joint, climb(joint, groups, start)
 
 
 def _search(bound: BoundFamily, rows: Data, label: Any, settings: Settings) -> Values:

@@ -1,85 +1,108 @@
-"""Quick ways to compare normal components with full covariances, where densities are not needed."""
+"""Quick ways to compare normal components with full covariances. They change no result."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pmmle.data import Block
-from pmmle.families.family import Scorer
-from pmmle.families.linalg import diagonal, whiten
-from pmmle.families.mvnormal import _times_lower as times_lower
+from pmmle.data.threads import in_threads
+from pmmle.families.family import Density, Scorer
+from pmmle.families.linalg import diagonal, times_lower, whiten
+from pmmle.families.mvnormal import MvNormalDensity
 from pmmle.likelihood import Array, Values
 
-# A linear discriminant errs by the squared distance between the means, in standard deviations,
-# times 1e-16. Past this, the distances are computed one by one.
+# A linear discriminant errs by 1e-16 times the squared distance between the means, in standard
+# deviations. Past this, each distance is computed by itself.
 MOST_SEPARATION = 1e6
+
+# From this many columns on, the matrix products are nearly all of the work.
+SCREENED = 100
 
 SINGLE = float(np.finfo(np.float32).eps)
 
 
+def comparer(density: Density[Any], params: Values, tied: bool) -> Scorer:
+    """Return a scorer that may leave out, for each row, a term that all components share."""
+    if not isinstance(density, MvNormalDensity):
+        return density.scorer(params)
+    if tied:
+        whitener, half_logdet = whiten(params["cov"][0])
+        origin = params["mu"].mean(axis=0)
+        centres = (params["mu"] - origin) @ whitener.T
+        squares = (centres**2).sum(axis=1, keepdims=True)
+        if np.isfinite(half_logdet) and squares.max() < MOST_SEPARATION:
+            return Linear(density, params, origin, centres @ whitener, -squares / 2)
+    elif density.width >= SCREENED:
+        whiteners, half_logdets = zip(*in_threads(whiten, list(params["cov"])), strict=True)
+        return Quadratic(density, params, whiteners, -np.array(half_logdets)[:, None])
+    return density.scorer(params)
+
+
 @dataclass(frozen=True, eq=False)
-class Linear:
-    """Log densities under a shared covariance, less a term that is the same for all components."""
+class _Shortcut:
+    density: MvNormalDensity
+    params: Values
+
+    @cached_property
+    def _with_gaps(self) -> Scorer:
+        return self.density.scorer(self.params)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(_Shortcut):
+    """Under a shared covariance, the part of the log density that is quadratic in a row cancels."""
 
     origin: Array
     slopes: Array
     offsets: Array
-    exact: Scorer
-
-    @classmethod
-    def of(cls, params: Values, exact: Scorer) -> Scorer:
-        whitener, origin = whiten(params["cov"][0])[0], params["mu"].mean(axis=0)
-        centres = (params["mu"] - origin) @ whitener.T
-        squares = (centres**2).sum(axis=1, keepdims=True)
-        far = not squares.max() < MOST_SEPARATION
-        return exact if far else cls(origin, centres @ whitener, -squares / 2, exact)
 
     def __call__(self, block: Block) -> Array:
-        if block.seen is not None or block.sparse:
-            return self.exact(block)
-        return np.asarray(self.slopes @ (block.values - self.origin).T + self.offsets)
+        if block.seen is not None:
+            return self._with_gaps(block)
+        cells = block.floats if block.sparse else block.values
+        return np.asarray(self.slopes @ (cells - self.origin).T + self.offsets)
 
 
 @dataclass(frozen=True, eq=False)
-class Screen:
-    """Log densities in single precision, which is twice as fast, with a bound on their error.
+class Quadratic(_Shortcut):
+    """Wide covariances, for which single precision settles most rows in half the time."""
 
-    Columns are standardised first, so that neither units nor offsets cost accuracy.
-
-    Attributes
-    ----------
-    gains : array
-        How much each whitener can magnify an error: its Frobenius norm.
-    """
-
-    origin: Array
-    units: Array
-    centres: Array
-    whiteners: Array
+    whiteners: tuple[Array, ...]
     offsets: Array
-    gains: Array
 
-    @classmethod
-    def of(cls, params: Values) -> Screen:
-        whiteners, half_logdets = whiten(params["cov"])
-        origin, units = params["mu"].mean(axis=0), np.sqrt(diagonal(params["cov"]).mean(axis=0))
-        whiteners *= units
-        gains = np.sqrt(np.einsum("kij,kij->k", whiteners, whiteners))
-        centres = ((params["mu"] - origin) / units).astype(np.float32)
-        return cls(origin, units, centres, whiteners.astype(np.float32), -half_logdets, gains)
+    def __call__(self, block: Block) -> Array:
+        if block.seen is not None:
+            return self._with_gaps(block)
+        return self.offsets - _squares(block.floats, self.params["mu"], self.whiteners) / 2
 
-    def __call__(self, block: Block) -> tuple[Array, Array]:
-        """Return the log densities less a common constant, and their bounds (components × rows)."""
-        rows = ((block.floats - self.origin) / self.units).astype(np.float32)
-        squares = np.empty((len(self.centres), len(rows)))
-        for k, (centre, whitener) in enumerate(zip(self.centres, self.whiteners, strict=True)):
-            z = times_lower(rows - centre, whitener)
-            squares[k] = np.vecdot(z, z)
-        # Rounding errors in a sum of n terms grow as √n; the norms then overstate them many times.
-        growth = SINGLE * np.sqrt(rows.shape[1])
-        lengths = np.linalg.norm(rows, axis=1) + np.linalg.norm(self.centres, axis=1)[:, None]
-        slip = growth * self.gains[:, None] * lengths
-        bounds = slip * (np.sqrt(squares) + slip) + growth * squares
-        return self.offsets[:, None] - squares / 2, bounds
+    @cached_property
+    def _single(self) -> tuple[Array, Array, Array, list[Array]]:
+        """Standardise first, so that neither units nor offsets cost accuracy."""
+        mu, units = self.params["mu"], np.sqrt(diagonal(self.params["cov"]).mean(axis=0))
+        whiteners = [(whitener * units).astype(np.float32) for whitener in self.whiteners]
+        return mu.mean(axis=0), units, ((mu - mu.mean(axis=0)) / units).astype("f"), whiteners
+
+    @cached_property
+    def _gains(self) -> Array:
+        """The most by which each whitener can magnify errors: its Frobenius norm."""
+        return np.array([[np.linalg.norm(whitener)] for whitener in self._single[3]])
+
+    def roughly(self, block: Block) -> tuple[Array, Array]:
+        """Score complete rows in single precision, and bound the errors (components × rows)."""
+        origin, units, centres, whiteners = self._single
+        rows = ((block.floats - origin) / units).astype(np.float32)
+        squares = _squares(rows, centres, whiteners)
+        lengths = np.sqrt(np.vecdot(rows, rows)) + np.linalg.norm(centres, axis=1)[:, None]
+        # Rounding errors in a sum of n terms grow as √n. The norms overstate them many times over.
+        growth = SINGLE * np.sqrt(len(units))
+        slip = growth * self._gains * lengths
+        return self.offsets - squares / 2, slip * (np.sqrt(squares) + slip) + growth * squares
+
+
+def _squares(rows: Array, centres: Array, whiteners: tuple[Array, ...] | list[Array]) -> Array:
+    whitened = (times_lower(rows - c, each) for c, each in zip(centres, whiteners, strict=True))
+    return np.array([np.vecdot(z, z) for z in whitened], dtype=float)

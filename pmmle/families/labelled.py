@@ -12,16 +12,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pmmle.data import Data, Schema
-from pmmle.errors import InputError
+from pmmle.errors import InputError, warn
 from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.conjugate.law import split
 from pmmle.families.em import Chart, Expectation, expect, maximise
 from pmmle.families.family import Density, Family
-from pmmle.families.finishing import MOST_STEPS, Summit
+from pmmle.families.finishing import MOST_STEPS
 from pmmle.families.mixture import Mixture
 from pmmle.families.passes import Summary, quietly
-from pmmle.families.race import CONVERGED, TIGHT, begin, race
+from pmmle.families.race import RUNNING, begin, race, tight
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Values, Verdict
 
 
@@ -83,17 +83,17 @@ class _LabelledChart(Chart):
 
 
 @quietly
-def climb(bound: BoundFamily, groups: Sequence[Data], start: Values) -> Summit:
-    """Run EM from `start`. The log-likelihood is infinite if a spread collapsed."""
+def climb(bound: BoundFamily, groups: Sequence[Data], start: Values) -> Values:
+    """Run EM from `start`. Where a spread collapses, it ends with that spread at 0."""
     if bound.is_degenerate(start):
-        return Summit(start, np.inf, np.empty(0), converged=False)
+        return start
     chart, largest = _LabelledChart(bound, groups), max(groups, key=lambda rows: rows.n_obs)
     runs = begin(chart, largest, chart.roots(start)[None])
-    for _ in race(chart, largest, runs, TIGHT, MOST_STEPS):
+    for _ in race(chart, largest, runs, tight(largest), MOST_STEPS):
         pass
-    loglik = float(runs.loglik[0]) if runs.state[0] <= CONVERGED else np.inf
-    params = chart.params(runs.roots[0], 0.0)
-    return Summit(params, loglik, np.array(runs.paths[0]), bool(runs.state[0] == CONVERGED))
+    if runs.state[0] == RUNNING:
+        warn("EM did not converge: too many cells may be missing. Try some smoothing.")
+    return chart.params(runs.roots[0], 0.0)
 
 
 class LabelledLikelihood(Likelihood):

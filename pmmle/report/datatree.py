@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def labelled(pairs: Iterable[tuple[Variable, Array]], lead: tuple[str, ...] = ()
     import pandas as pd
     import xarray as xr
 
-    arrays, coords = {}, {}
+    arrays, coords = {}, dict[str, Any]()
     for variable, values in pairs:
         arrays[variable.name] = ((*lead, *variable.coords), np.array(values))
         coords |= dict(zip(lead, map(range, np.shape(values)), strict=False)) | {**variable.coords}

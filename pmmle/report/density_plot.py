@@ -141,7 +141,7 @@ def _draw_pair(ax: Axes, bound: BoundFamily, params: Values, rows: Block, pair: 
     """Draw the rows of two continuous columns, with contours of each component's density."""
     step = 1 + len(rows) // MOST_POINTS
     cells = Block(rows.select(np.array(pair)).values[::step]).floats
-    ax.scatter(*cells.T, s=9, color=DATA_COLOUR, alpha=0.7, linewidths=0)
+    ax.scatter(cells[:, 0], cells[:, 1], s=9, color=DATA_COLOUR, alpha=0.7, linewidths=0)
     lows = {int(j): claim.support.low for claim in bound.schema.claims for j in claim.columns}
     grids = np.meshgrid(*(curve_grid(_sample(rows, j), lows[j], 120) for j in pair))
     points = np.column_stack([grid.ravel() for grid in grids])

@@ -106,7 +106,7 @@ def _shown(status: Array, quota: int) -> Array:
 
 
 def _label(variable: Variable, index: int) -> str:
-    cell = np.unravel_index(index, variable.shape)
+    cell = map(int, np.unravel_index(index, variable.shape))
     coords = {
         dim: [labels[i]] for (dim, labels), i in zip(variable.coords.items(), cell, strict=True)
     }

@@ -75,7 +75,8 @@ def draw_curves(ax: Axes, sample: Sample, points: Array, fitted: Array) -> None:
     """Draw a histogram, each component's weighted density (components × points), and their sum."""
     count = int(np.clip(2 * sample.weights.sum() ** 0.4, 5, MOST_BINS))
     low, high = max(sample.values.min(), points[0]), min(sample.values.max(), points[-1])
-    edges = np.linspace(*((low, high) if low < high else points[[0, -1]]), count + 1)
+    low, high = (low, high) if low < high else (points[0], points[-1])
+    edges = np.linspace(low, high, count + 1)
     if whole_numbers(sample.values) and high - low >= count:
         # Bins that hold unequal numbers of whole values would make a comb.
         step = np.ceil((high - low + 1) / count)

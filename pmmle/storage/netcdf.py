@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 from urllib.parse import quote
 
 import numpy as np
@@ -39,7 +39,7 @@ from pmmle.storage.tables import MOST_CELLS, Kept, Tables
 from pmmle.storage.values import from_json, to_json
 
 FORMAT = 1
-ENGINE = "h5netcdf"
+ENGINE: Final = "h5netcdf"
 
 # A status is stored as its position in this list.
 STATUSES = np.array([OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED], dtype=STATUS_DTYPE)
@@ -145,7 +145,9 @@ def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
     starts = tuple(Start(*start) for start in header["starts"])
     peak = Peak(values("params"), header["loglik"], starts, arrays.get("path"))
     status = {name: np.asarray(STATUSES[x], STATUS_DTYPE) for name, x in values("status").items()}
-    kept = [Kept(*entry, arrays[f"table_{i}"]) for i, entry in enumerate(header["tables"])]
+    kept = [
+        Kept(call, rows, arrays[f"table_{i}"]) for i, (call, rows) in enumerate(header["tables"])
+    ]
     verdict = Verdict(status, values("se"), header["converged"])
     return restored(likelihood, peak, verdict, header["finite_top"]), Tables(kept)
 

@@ -38,7 +38,7 @@ class SavedLikelihood(Likelihood):
 
     value = gradient = natural = coordinates = tangents = score_products = _refuse
     solve = simulate = with_data = _refuse
-    space = property(_refuse)  # type: ignore[assignment]
+    space = property(_refuse)
 
     def known_dimension(self) -> int:
         return self.dimension
@@ -60,10 +60,12 @@ class SavedLikelihood(Likelihood):
         return len(set(counts)) == 1 and self.hidden == null.hidden
 
     def logpdf(self, params: Values, data: Any) -> Any:
-        return (self.bound or super()).logpdf(params, data)
+        return self.bound.logpdf(params, data) if self.bound else super().logpdf(params, data)
 
     def memberships(self, params: Values, data: Any) -> Any:
-        return (self.bound or super()).memberships(params, data)
+        if self.bound is None:
+            return super().memberships(params, data)
+        return self.bound.memberships(params, data)
 
 
 def restored(

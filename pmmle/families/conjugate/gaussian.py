@@ -41,10 +41,19 @@ def squares(stats: Moments) -> Array:
     return np.where(scatter > stats.count * (ROUNDING * stats.mean) ** 2, scatter, 0.0)
 
 
-def overall_variances(stats: Moments) -> Array:
-    """Return each column's variance over the rows of all components, or 0 if it has none."""
-    whole = merged(Moments(stats.count, stats.mean, squares(stats)))
-    return np.nan_to_num(squares(whole) / whole.count)[0]
+def column_moments(stats: Moments) -> tuple[Array, Array, Array]:
+    """Return each column's mean, its variance within components, and its variance over all.
+
+    A variance is exactly 0 where the column does not vary, or has no value.
+    """
+    total = stats.count.sum(axis=0)
+    shares = stats.count / np.where(total > 0, total, 1.0)
+    mean = (shares * stats.mean).sum(axis=0)
+    within = squares(stats).sum(axis=0) / np.where(total > 0, total, 1.0)
+    # Measured from one of the means, equal means differ by exactly 0.
+    gaps = stats.mean - np.where(stats.count > 0, stats.mean, -np.inf).max(axis=0, initial=-1e150)
+    between = (shares * (gaps - (shares * gaps).sum(axis=0)) ** 2).sum(axis=0)
+    return mean, within, within + np.where(between > (8 * ROUNDING * mean) ** 2, between, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,11 +266,10 @@ def _units(
     density: Any, stats: Moments, narrowest: bool, known: Array | None
 ) -> tuple[Array, Array, Array]:
     """Return the default mean and kappa, and each column's variance within a component."""
-    whole = merged(Moments(stats.count, stats.mean, squares(stats)))
-    mean, overall, scatter = whole.mean[0], overall_variances(stats), squares(stats)
+    (mean, within, overall), scatter = column_moments(stats), squares(stats)
     if density.mu.known is not None:
         scatter = scatter + stats.count * (stats.mean - density.mu.known) ** 2
-    within = scatter.sum(axis=0) / stats.count.sum(axis=0)
+        within = scatter.sum(axis=0) / stats.count.sum(axis=0)
     if narrowest:
         within = np.fmin(within, np.where(scatter > 0, scatter / stats.count, np.inf).min(axis=0))
     # A column that never varies still has a size, unless it is 0.

@@ -1,8 +1,9 @@
 """Smoothing, as statistics added to those of the rows.
 
-A discrete family gains a count of `amount` for each outcome. A normal column's variance gains
-`amount` times its variance over all the rows, and an exponential column's mean likewise, so that
-no result depends on a column's units.
+A discrete family gains a count of `amount` for each outcome. A class's covariance S becomes
+``(S + amount D) / (1 + amount)``, where the diagonal D holds each column's variance within all the
+classes. An exponential column's mean is drawn to its overall mean likewise. No result depends on a
+column's units.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ import numpy as np
 
 from pmmle.data import Block
 from pmmle.families.binomial import BinomialDensity
-from pmmle.families.conjugate.gaussian import overall_variances
+from pmmle.families.conjugate.gaussian import column_moments
+from pmmle.families.discriminants import comparer
 from pmmle.families.domains import Covariance, Domain, Positive
 from pmmle.families.family import Density, Scorer
 from pmmle.families.independent import IndependentDensity, Part
-from pmmle.families.linear import linear_terms
+from pmmle.families.linear import linear_scorer
 from pmmle.families.normal import Gaussian
 from pmmle.families.parameter import Parameter
 from pmmle.families.statistics import CrossMoments, Moments, Parts, Totals
@@ -30,8 +32,8 @@ from pmmle.likelihood import Array, Values
 class Tally(NamedTuple):
     """One part of a density, with its statistics by class.
 
-    `sizes` holds each column's variance, or mean wait, over all classes. It is None where the
-    part is discrete, or its spread is known.
+    `sizes` holds each column's variance within the classes (between them, if it has no other), or
+    its mean wait. It is None where the part is discrete, or its spread is known.
     """
 
     part: Part
@@ -45,8 +47,8 @@ class Tally(NamedTuple):
             return cls(part, stats, None)
         if not isinstance(part.density, Gaussian):
             return cls(part, stats, np.nan_to_num(stats.total.sum(0) / stats.count.sum(0)))
-        sizes = overall_variances(stats if columns is None else columns[:, part.columns])
-        return cls(part, stats, sizes)
+        _, within, overall = column_moments(stats if columns is None else columns[:, part.columns])
+        return cls(part, stats, np.where(within > 0, within, overall))
 
     def narrowed(self) -> Tally | None:
         """Drop the columns that never vary, which have no density and part no classes."""
@@ -56,7 +58,7 @@ class Tally(NamedTuple):
             return None
         inner = [_narrowed(each, live) for each in self.part.density.parameters]
         outer = tuple(_narrowed(each, live) for each in self.part.parameters)
-        part = Part(self.part.columns[live], type(self.part.density)(*inner), outer)  # type: ignore[call-arg]
+        part = Part(self.part.columns[live], type(self.part.density)(*inner), outer)
         if isinstance(stats := self.stats, CrossMoments):
             stats = CrossMoments(
                 stats.count, stats.mean[:, live], stats.scatter[:, live][..., live]
@@ -71,7 +73,7 @@ class Tally(NamedTuple):
         if not amount or not (density.discrete or self.sizes is not None):
             return stats
         if self.sizes is not None:
-            return _padded(stats, amount * self.sizes * stats.count)
+            return _padded(stats, amount * self.sizes * stats.count, 1 + amount)
         rows = 2 * amount / density.trials if isinstance(density, BinomialDensity) else 0.0
         return Totals(stats.count + rows, stats.total + amount)
 
@@ -84,17 +86,22 @@ class Tally(NamedTuple):
             return {"p": np.where(np.isnan(params["p"]), even, params["p"])}
         return params
 
-    def scorer(self, amount: float, shared: frozenset[str]) -> Scorer:
-        """Score rows under the smoothed estimates, exactly however small `amount` is."""
+    def scorer(self, amount: float, shared: frozenset[str], relative: bool = False) -> Scorer:
+        """Score rows under the smoothed estimates, exactly however small `amount` is.
+
+        A `relative` scorer may leave out a term that all the classes share.
+        """
         density = self.part.density
         if not (amount and isinstance(density, BinomialDensity)) or self._known:
-            return density.scorer(self.estimate(amount, shared))
+            params = self.estimate(amount, shared)
+            tied = "cov" in shared or self.part.parameters[-1].known is not None
+            return comparer(density, params, tied) if relative else density.scorer(params)
         # A probability cannot come closer to 1 than 1e-16, but the count of failures can to 0.
         stats, p = self.stats.pooled(bool(shared)), self.estimate(0.0, shared)["p"]
         trials = stats.count * density.trials
         whole = np.log(trials + 2 * amount)
         yes, no = np.log(p * trials + amount) - whole, np.log((1 - p) * trials + amount) - whole
-        return partial(linear_terms, yes - no, density.trials * no)
+        return linear_scorer(yes - no, density.trials * no)
 
     @property
     def _known(self) -> bool:
@@ -109,6 +116,7 @@ class Blurred(IndependentDensity):
 
     def __init__(self, tallies: Sequence[Tally], amount: float) -> None:
         super().__init__(tuple(tally.part for tally in tallies))
+        self.amount = amount
         self.noise = [None if t.sizes is None else amount * t.sizes for t in tallies]
         self._nothing = [tally.stats[0].map(np.zeros_like) for tally in tallies]
 
@@ -125,6 +133,13 @@ class Blurred(IndependentDensity):
         )
         return partial(_shifted, super().scorer(params), cost)
 
+    def averaged(self, stats: Parts) -> Parts:
+        """Turn the sum of spread and noise into their weighted average, as `Tally.smoothed` has."""
+        pairs = zip(stats.parts, self.noise, strict=True)
+        return Parts(
+            tuple(s if x is None else _padded(s, 0 * x, 1 + self.amount) for s, x in pairs)
+        )
+
 
 def joined(parts: Sequence[Part], width: int) -> Density[Any]:
     """Return the density of some parts, on rows of `width` columns."""
@@ -137,14 +152,14 @@ def _shifted(scorer: Scorer, shift: Any, block: Block) -> Array:
     return np.asarray(scorer(block) + shift)
 
 
-def _padded(stats: Any, extra: Array) -> Any:
-    """Add to each column's sum of squares, or of waits."""
+def _padded(stats: Any, extra: Array, divisor: float = 1.0) -> Any:
+    """Add to each column's sum of squares, or of waits, and then divide."""
     if isinstance(stats, Totals):
-        return Totals(stats.count, stats.total + extra)
+        return Totals(stats.count, (stats.total + extra) / divisor)
     if not isinstance(stats, CrossMoments):
-        return replace(stats, scatter=stats.scatter + extra)
-    scatter, steps = stats.scatter.copy(), np.arange(extra.shape[-1])
-    scatter[..., steps, steps] += extra
+        return replace(stats, scatter=(stats.scatter + extra) / divisor)
+    scatter, steps = stats.scatter / divisor, np.arange(extra.shape[-1])
+    scatter[..., steps, steps] += extra / divisor
     return replace(stats, scatter=scatter)
 
 

@@ -147,14 +147,16 @@ def _layout(piece: Piece) -> dict[str, Any]:
 
 def _given(piece: Piece, dist: Tensor) -> Tensor:
     """Register a user's distribution, repeated to the shape that is needed."""
-    core = dist.owner.op.ndim_supp
-    try:
-        rv = change_dist_size(dist, piece.shape[: len(piece.shape) - core])
-        shape = tuple(rv.shape.eval(mode="FAST_COMPILE"))
-    except (ValueError, TypeError, AssertionError):
-        shape = None
-    if shape != piece.shape:
+    own, split = (
+        tuple(dist.shape.eval(mode="FAST_COMPILE")),
+        len(piece.shape) - dist.owner.op.ndim_supp,
+    )
+    trailing = piece.shape[len(piece.shape) - len(own) :]
+    if len(own) > len(piece.shape) or any(
+        a not in (1, b) for a, b in zip(own, trailing, strict=True)
+    ):
         raise InputError(f"The prior given for {piece.name} does not fit its shape {piece.shape}.")
+    rv = change_dist_size(dist, piece.shape[:split])
     return pm.modelcontext(None).register_rv(rv, piece.name, dims=tuple(piece.coords) or None)
 
 

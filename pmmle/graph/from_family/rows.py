@@ -104,7 +104,7 @@ def _native(bound: BoundFamily, cells: Array) -> Tensor | None:
     if isinstance(density, BinomialDensity) and not density.binary:
         given["n"] = density.trials.astype(int).reshape(density.parameters[0].shape)
     if isinstance(density, MultinomialDensity):
-        given["n"] = cells.sum(axis=1, keepdims=bound.mixed)
+        given["n"] = cells.sum(axis=1)[:, None] if bound.mixed else cells.sum(axis=1)
     kind = _NATIVE[type(density)]
     kind = pm.Bernoulli if kind is pm.Binomial and "n" not in given else kind
     shape = cells.shape[:1] if bound.schema.flat and not joint else cells.shape
