@@ -19,6 +19,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
+from pytensor.tensor.rewriting.math import local_pow_specialize
 from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import unknown_name
@@ -67,6 +68,7 @@ def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Rewrite such forms as ``log(sigmoid(x))``, which must happen before differentiating."""
     with without_c():
         graph = rewrite_pregrad(FunctionGraph(outputs=list(outputs), copy_inputs=False))
+        in2out(local_pow_specialize).rewrite(graph)
     return list(graph.outputs)
 
 

@@ -1,6 +1,6 @@
 """A model's log densities as plain graphs of its free variables and its observed values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from pmmle.errors import InputError
-from pmmle.graph.compiling import evaluate, lowered
+from pmmle.graph.compiling import Compiled, evaluate, lowered
 from pmmle.graph.roles import Roles, depends_on, parents_of
 from pmmle.graph.snapshot import Tensor
 from pmmle.graph.supports import like, plain
-from pmmle.likelihood import Values
+from pmmle.likelihood import Array, Values
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,17 @@ class Density:
         values = {self.model[name]: like(self.model[name], v) for name, v in inputs.items()}
         return lowered(_frozen(graph_replace([plain(v) for v in outputs], values, strict=False)))
 
-    def at(self, outputs: Sequence[Tensor], point: Values) -> list[np.ndarray]:
+    def function(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], point: Values
+    ) -> Callable[..., list[Array]]:
+        """Compile graphs as a function of `inputs`, with the other variables at `point`."""
+        values = {v: np.asarray(point[n], v.dtype) for n, v in self.free.items() if v not in inputs}
+        values |= {self.data[name]: observed for name, observed in self.observed.items()}
+        return Compiled(inputs, outputs, list(values), "python").bind(list(values.values()))
+
+    def at(self, outputs: Sequence[Tensor], point: Values) -> list[Array]:
         """Compute graphs of `free` and `data` once."""
-        values = {
-            self.free[name]: np.asarray(point[name], self.free[name].dtype) for name in self.free
-        }
+        values = {v: np.asarray(point[name], v.dtype) for name, v in self.free.items()}
         return evaluate(outputs, values | {self.data[n]: v for n, v in self.observed.items()})
 
 

@@ -98,7 +98,9 @@ def component_counts(program: Program) -> list[int]:
     # A mixture's inputs are its generator, its weights, and its components.
     weights = [node.inputs[1] for node in nodes if "Mixture" in type(node.op).__name__]
     counts = [np.shape(w)[-1] for w in density.at(weights, program.start)]
-    return sorted(counts + [len(states) for states in program.states.values()])
+    return sorted(
+        counts + [len(states) for e in program.enumerations for states in e.states.values()]
+    )
 
 
 def has_mixture(program: Program) -> bool:

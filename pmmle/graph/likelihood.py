@@ -11,6 +11,8 @@ import numpy as np
 
 from pmmle.errors import InputError
 from pmmle.graph.compiling import Compiled
+from pmmle.graph.hidden.laplace import Laplace
+from pmmle.graph.hidden.reading import describe_likelihood, read_hidden
 from pmmle.graph.landscape import (
     component_counts,
     non_centred_advice,
@@ -21,10 +23,17 @@ from pmmle.graph.program import Program
 from pmmle.inference.differences import difference_gradient, difference_slopes
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
 from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import EDGE, Array, Likelihood, Peak, Start, Values, Verdict
-
-# Derivatives along many directions are taken in stacks of about this many cells.
-_CELLS_AT_ONCE = 2_000_000
+from pmmle.likelihood import (
+    EDGE,
+    Array,
+    Likelihood,
+    Objective,
+    Peak,
+    Start,
+    Values,
+    Variable,
+    Verdict,
+)
 
 
 class ModelLikelihood(Likelihood):
@@ -40,63 +49,38 @@ class ModelLikelihood(Likelihood):
         self.n_obs = program.n_obs
         self.hidden = tuple(rv.name for rv in program.roles.hidden)
         self.potentials = tuple(potential.name for potential in program.roles.potentials)
-        self._bound: dict[Compiled, Callable[..., list[Array]]] = {}
+        self.joint = program.joint(self.observed)
+        self.laplace = Laplace(self.joint, program.structure) if program.effects else None
+        self.marginal: Objective = self.laplace or self.joint
+        self.notes = describe_likelihood(program)
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = None if self.observed is self.program.density.observed else self.observed
         return type(self), (self.program, own)
 
-    def run(self, function: Compiled, *arguments: Any) -> list[Array]:
-        """Call one of the program's functions on this likelihood's data."""
-        if function not in self._bound:
-            self._bound[function] = function.bind(list(self.observed.values()))
-        return self._bound[function](*arguments)
-
-    def run_stacked(self, function: Compiled, x: Array, directions: Array) -> list[Array]:
-        """Call a function of a stack of directions; the stack's axis comes last in the results."""
-        width = max(1, _CELLS_AT_ONCE // (self.n_obs + len(x)))
-        stacks = np.array_split(directions.T, max(1, -(-directions.shape[1] // width)))
-        parts = [self.run(function, x, np.ascontiguousarray(stack)) for stack in stacks]
-        return [np.moveaxis(np.concatenate(pieces), 0, -1) for pieces in zip(*parts, strict=True)]
-
     def value(self, x: Array) -> float:
-        try:
-            return float(self.run(self.program.value, x)[0])
-        except (np.linalg.LinAlgError, ValueError, ArithmeticError):
-            # The graph ran at the start, so this is the point's fault: a singular matrix, say.
-            return -np.inf
+        return self.marginal.value(x)
 
     def gradient(self, x: Array) -> tuple[float, Array]:
-        if self.program.gradient is not None:
-            try:
-                value, slopes = self.run(self.program.gradient, x)
-            except (np.linalg.LinAlgError, ValueError, ArithmeticError):
-                return -np.inf, np.full(len(x), np.nan)
-            # A branch that is not taken can still put a NaN into the gradient.
-            if np.isfinite(slopes).all() or not np.isfinite(value):
-                return float(value), slopes
-        return difference_gradient(self.value, x)
+        return self.marginal.gradient(x)
 
     def information(self, x: Array, directions: Array) -> Array | None:
-        if not directions.size:
-            return directions
-        function = self.program.information
-        return None if function is None else self.run_stacked(function, x, directions)[0]
+        return self.marginal.information(x, directions)
 
     def natural(self, x: Array) -> Values:
-        values = self.run(self.program.natural, x)
+        values = self.joint.run(self.program.natural, x)
         return {v.name: np.array(value) for v, value in zip(self.variables, values, strict=True)}
 
     def coordinates(self, params: Values) -> Array:
         inputs = self.program.parameters.natural
-        [x] = self.run(
+        [x] = self.joint.run(
             self.program.coordinates, *(np.asarray(params[v.name], v.dtype) for v in inputs)
         )
         return np.nan_to_num(x, nan=np.nan, posinf=EDGE - 10, neginf=-EDGE)
 
     def tangents(self, x: Array, directions: Array) -> Values:
         def values(x: Array) -> list[Array]:
-            return self.run(self.program.natural, x)
+            return self.joint.run(self.program.natural, x)
 
         slopes = self._slopes(self.program.tangents, values, x, directions)
         return {v.name: slope for v, slope in zip(self.variables, slopes, strict=True)}
@@ -104,21 +88,29 @@ class ModelLikelihood(Likelihood):
     def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
         if (function := self.program.element(name)) is None:
             return difference_gradient(lambda x: float(self.natural(x)[name].flat[index]), x)
-        value, slopes = self.run(function, x, np.array(index))
+        value, slopes = self.joint.run(function, x, np.array(index))
         return float(value), slopes
 
     def score_products(self, x: Array, directions: Array) -> Array:
-        def values(x: Array) -> list[Array]:
-            return self.run(self.program.row_values, x)
+        if self.laplace is not None:
+            raise InputError(
+                "The sandwich needs independent rows, and random effects tie these together. Use "
+                "the profile or the bootstrap."
+            )
+        derivatives = self.program.derivatives
 
-        terms = self._slopes(self.program.row_slopes, values, x, directions)
+        def values(x: Array) -> list[Array]:
+            return self.joint.run(derivatives.rows, x)
+
+        terms = self._slopes(derivatives.row_slopes, values, x, directions)
         if not all(len(term) > 1 or not term.any() for term in terms):
             raise InputError(
                 "The sandwich needs a log density for each row, and this model has one that is "
-                "already summed. Give the Potential its terms unsummed, or use the bootstrap."
+                "already summed. Give it one observation or one term per row, or use the profile."
             )
+        keys = range(len(terms)) if self.program.enumerations else self.program.row_keys
         rows: dict[Any, Array] = {}
-        for key, term in zip(self.program.row_keys, terms, strict=False):
+        for key, term in zip(keys, terms, strict=False):
             rows[key] = rows.get(key, 0) + term
         return np.asarray(sum(scores.T @ scores for scores in rows.values()))
 
@@ -127,7 +119,7 @@ class ModelLikelihood(Likelihood):
     ) -> list[Array]:
         if exact is None:
             return difference_slopes(values, x, ways)
-        slopes = self.run_stacked(exact, x, ways)
+        slopes = self.joint.run_stacked(exact, x, ways)
         if all(np.isfinite(slope).all() for slope in slopes):
             return slopes
         pairs = zip(slopes, difference_slopes(values, x, ways), strict=True)
@@ -149,11 +141,26 @@ class ModelLikelihood(Likelihood):
             for name, value in first.items()
         }
 
+    def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
+        return read_hidden(self.program, self.joint, self.joint_point(peak))
+
+    def joint_point(self, peak: Peak) -> Array:
+        """Return the peak's coordinates, followed by the mode of any random effects."""
+        x = self.coordinates(peak.params) if peak.shape is None else peak.shape.x
+        mode = self.laplace.mode(x) if self.laplace else None
+        return np.asarray(x if mode is None else mode.point)
+
+    @cached_property
+    def cost(self) -> float:
+        """The work of one evaluation, in cells; PyTensor's overhead is worth some thousands."""
+        passes = 6 + 3 * self.program.structure.pattern.seeds.shape[1] if self.laplace else 1
+        return passes * (10_000.0 + self.program.cells) + self.space.size**2
+
     @cached_property
     def effort(self) -> Effort:
         """How to climb this likelihood, by the cost of its Hessian."""
         size = self.space.size
-        lean = size > 20 or self.n_obs * size > 200_000
+        lean = size > 20 or self.program.cells * size > 200_000 or bool(self.laplace and size > 5)
         return Effort(
             iterations=60 if size > 200 else 500,
             lean=lean,

@@ -9,24 +9,24 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError, pushforward
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
-from pytensor.scalar.loop import ScalarLoop
 
 from pmmle.errors import InputError
-from pmmle.graph.compiling import Compiled, batched, choose_backend, gradient_of, ops_in, stabilised
+from pmmle.graph.compiling import Compiled, choose_backend, gradient_of
 from pmmle.graph.density import density_of, uses
+from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
+from pmmle.graph.hidden.effects import effects_of
+from pmmle.graph.hidden.laplace import Structure, find_structure
+from pmmle.graph.hidden.summing import Enumeration, enumerate_hidden
 from pmmle.graph.labels import describe, read_values
 from pmmle.graph.parameters import parameters_of
 from pmmle.graph.roles import assign_roles
 from pmmle.graph.simulation import Simulator
 from pmmle.graph.snapshot import Tensor, initial_values, names_in
-from pmmle.likelihood import Variable
+from pmmle.likelihood import Array, Values, Variable
 
 # The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.
 MOST_PARAMETERS = 10_000
-_NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, AttributeError, TypeError)
 
 
 class Program:
@@ -53,6 +53,7 @@ class Program:
         self.fixed = read_values(fixed, free, "fixed")
         self.roles = roles = assign_roles(model, latent, drop, self.fixed)
         self.dropped = tuple(names_in(drop, "drop", (p.name for p in model.potentials)))
+        self.start |= {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
         self.density = density = density_of(model, roles, self.start)
         self.parameters = parameters_of(density, roles.parameters, self.start, self.fixed)
         if self.parameters.space.size > MOST_PARAMETERS:
@@ -60,8 +61,7 @@ class Program:
                 f"The model has {self.parameters.space.size:,} parameters, past the limit of "
                 f"{MOST_PARAMETERS:,}. If some are random effects, name them in latent=."
             )
-        self.x = self.parameters.x
-        self.states: dict[str, Any] = {}
+        self.x, self.data = self.parameters.x, list(density.data.values())
         self.backend = choose_backend(backend, list(density.terms.values()))
 
         derived = {n: g for n, g in density.derived.items() if not uses([g], density, roles.hidden)}
@@ -72,9 +72,21 @@ class Program:
         self.n_obs = self._count_rows()
         self.outputs = {rv.name: density.free[rv.name] for rv in roles.parameters} | derived
         self.variables = (
-            *(variable for variable in free if variable.name in self.outputs),
+            *(next(v for v in free if v.name == rv.name) for rv in roles.parameters),
             *map(self._describe_derived, derived, map(np.shape, sample[len(counted) :])),
         )
+        self._elements: dict[str, Compiled | None] = {}
+
+        self.enumerations = self._enumerate()
+        self.effects = effects_of(density, roles, self.start) if roles.continuous else None
+        inner = 0 if self.effects is None else len(self.effects.start)
+        self.vector = (
+            pt.vector(shape=(self.parameters.space.size + inner,), dtype="float64")
+            if inner
+            else self.x
+        )
+        sizes = [values.size for values in density.observed.values()]
+        self.cells = max(self.n_obs, sum(sizes), *(e.cells for e in self.enumerations))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Models hold closures, which only cloudpickle can carry to another process.
@@ -117,114 +129,87 @@ class Program:
         return describe(self.model, name, shape, "per_row" if per_row else "derived")
 
     def in_x(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """Express graphs of the natural values in the flat vector."""
+        """Express graphs of the parameters' natural values in the flat vector."""
         return list(graph_replace(list(outputs), self.parameters.natural, strict=False))
 
-    def compile(
-        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], heavy: bool = True
-    ) -> Compiled:
-        """Compile for the chosen back end what is called often, and the rest for NumPy."""
-        backend = self.backend if heavy else "python"
-        return Compiled(inputs, outputs, list(self.density.data.values()), backend)
+    def in_joint(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Express graphs in `vector`, which is `x` followed by any continuous hidden variables."""
+        if self.effects is None:
+            return self.in_x(outputs)
+        graphs = self.in_x(graph_replace(list(outputs), self.effects.natural, strict=False))
+        size = self.parameters.space.size
+        parts = {self.x: self.vector[:size], self.effects.u: self.vector[size:]}
+        return list(graph_replace(graphs, parts, strict=False))
+
+    def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
+        return Compiled(inputs, outputs, self.data, "python")
+
+    def joint(self, observed: Values) -> Joint:
+        """Bind the log densities to a data set."""
+        return Joint(self.derivatives, list(observed.values()), self.parameters.space, self.cells)
 
     @cached_property
-    def terms(self) -> list[Tensor]:
-        """The log-likelihood of each independent row, as graphs of `x`."""
-        return stabilised(self.in_x([*self.density.terms.values(), *self.parameters.limits]))
+    def derivatives(self) -> Derivatives:
+        replaced, terms = [], list(self.parameters.limits)
+        for enumeration in self.enumerations:
+            replaced += enumeration.replaces
+            terms += enumeration.terms()
+        if self.effects is not None:
+            replaced += self.effects.replaces
+            terms += self.effects.terms
+        own = [term for name, term in self.density.terms.items() if name not in replaced]
+        return Derivatives(self.vector, self.in_joint(own + terms), self.data, self.backend)
 
     @cached_property
-    def total(self) -> Tensor:
-        return sum(term.sum() for term in self.terms)
+    def generic(self) -> Array:
+        """Coordinates near the start at which no two parameters coincide and none is 0."""
+        inputs, space = self.parameters.natural, self.parameters.space
+        start = [np.asarray(self.start[value.name], value.dtype) for value in inputs]
+        [x] = self.coordinates.bind(list(self.density.observed.values()))(*start)
+        x = np.nan_to_num(x, posinf=0.0, neginf=0.0)
+        noise = np.random.default_rng(0).uniform(0.3, 1, space.size) * (-1) ** np.arange(space.size)
+        return np.asarray(x + noise * np.where(space.bounded, 0.5, 1e-2 * (1 + np.abs(x))))
+
+    def _enumerate(self) -> list[Enumeration]:
+        if not self.roles.discrete:
+            return []
+        values = self.natural.bind(list(self.density.observed.values()))(self.generic)
+        point = self.start | dict(zip(self.outputs, values, strict=True))
+        for rv in self.roles.continuous:
+            point[rv.name] = (
+                point[rv.name] + np.random.default_rng(0).random(point[rv.name].shape) / 100
+            )
+        return enumerate_hidden(self.density, self.roles.discrete, point)
 
     @cached_property
-    def slope(self) -> Tensor | None:
-        """The gradient's graph, or None where differences of values must, or had better, serve."""
-        try:
-            slope = gradient_of(self.total, self.x)
-        except _NO_DERIVATIVE:
-            return None
-        # Derivatives of incomplete gamma and beta functions are loops, far too slow in Python.
-        loops = any(
-            isinstance(getattr(op, "scalar_op", None), ScalarLoop) for op in ops_in([slope])
-        )
-        return None if loops and self.backend == "python" else slope
-
-    @cached_property
-    def value(self) -> Compiled:
-        return self.compile([self.x], [self.total])
-
-    @cached_property
-    def gradient(self) -> Compiled | None:
-        return None if self.slope is None else self.compile([self.x], [self.total, self.slope])
-
-    @cached_property
-    def information(self) -> Compiled | None:
-        """Minus the Hessian times a stack of directions, if second derivatives exist."""
-        if self.slope is None or self.backend != "python":
-            # Compiled gradients are so quick that differencing them beats compiling again.
-            return None
-        direction = self.x.type()
-        try:
-            product = gradient_of(-(self.slope * direction).sum(), self.x)
-            stacks, products = batched([product], direction)
-        except _NO_DERIVATIVE:
-            return None
-        return self.compile([self.x, *stacks], products)
-
-    @cached_property
-    def row_values(self) -> Compiled:
-        return self.compile([self.x], [term.ravel() for term in self.terms], heavy=False)
-
-    @cached_property
-    def row_slopes(self) -> Compiled | None:
-        return (
-            self._slopes([term.ravel() for term in self.terms]) if self.slope is not None else None
-        )
+    def structure(self) -> Structure:
+        assert self.effects is not None
+        joint, names = self.joint(self.density.observed), [rv.name for rv in self.roles.continuous]
+        return find_structure(joint, self.generic, self.effects.start, self.effects.blocks, names)
 
     @cached_property
     def natural(self) -> Compiled:
-        outputs = [self.outputs[variable.name] for variable in self.variables]
-        return self.compile([self.x], self.in_x(outputs), heavy=False)
+        return self.compile([self.x], self.in_x(list(self.outputs.values())))
 
     @cached_property
     def tangents(self) -> Compiled | None:
-        return self._slopes(self.in_x([self.outputs[v.name] for v in self.variables]))
-
-    def _slopes(self, outputs: list[Tensor]) -> Compiled | None:
-        direction = self.x.type()
-        try:
-            slopes = [
-                pushforward(output, self.x, direction, disconnected_outputs="ignore")
-                if output.dtype.startswith("float") and self.x in ancestors([output])
-                else pt.zeros(output.shape)
-                for output in outputs
-            ]
-            stacks, stacked = batched(slopes, direction)
-        except _NO_DERIVATIVE:
-            return None
-        return self.compile([self.x, *stacks], stacked, heavy=False)
-
-    @cached_property
-    def elements(self) -> dict[str, Compiled | None]:
-        return {}
+        return compile_slopes(self.in_x(list(self.outputs.values())), self.x, self.data)
 
     def element(self, name: str) -> Compiled | None:
         """One element of a variable and its gradient, given `x` and the element's index."""
-        if name not in self.elements:
+        if name not in self._elements:
             index = pt.lscalar()
             value = self.in_x([self.outputs[name]])[0].ravel()[index].astype("float64")
             try:
                 outputs = [value, gradient_of(value, self.x)]
-                self.elements[name] = self.compile([self.x, index], outputs, heavy=False)
-            except _NO_DERIVATIVE:
-                self.elements[name] = None
-        return self.elements[name]
+                self._elements[name] = self.compile([self.x, index], outputs)
+            except NO_DERIVATIVE:
+                self._elements[name] = None
+        return self._elements[name]
 
     @cached_property
     def coordinates(self) -> Compiled:
-        return self.compile(
-            list(self.parameters.natural), [self.parameters.coordinates], heavy=False
-        )
+        return self.compile(list(self.parameters.natural), [self.parameters.coordinates])
 
     @cached_property
     def simulator(self) -> Simulator:

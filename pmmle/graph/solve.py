@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pmmle.errors import InputError
+from pmmle.graph.hidden.reading import check_sums
+from pmmle.graph.landscape import non_centred_advice, non_centred_effects
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.program import Program
 from pmmle.graph.snapshot import by_name, names_in, snapshot
 from pmmle.graph.starts import search_model
 from pmmle.likelihood import Peak
 from pmmle.parallel import Runner
+
+# Past this size a fit that is bound to be wrong is not worth the wait, so it is refused.
+_MOST_WITH_EFFECTS = 300
 
 
 def solve_model(
@@ -32,4 +38,11 @@ def solve_model(
     drop = names_in(drop, "drop", (potential.name for potential in model.potentials))
     program = Program(snapshot(model), by_name(fixed, "fixed"), latent, drop, backend)
     likelihood = ModelLikelihood(program)
-    return likelihood, search_model(likelihood, rng, by_name(initvals, "initvals"), starts, runner)
+    if likelihood.space.size > _MOST_WITH_EFFECTS and (names := non_centred_effects(program)):
+        raise InputError(non_centred_advice(names))
+    peak = search_model(likelihood, rng, by_name(initvals, "initvals"), starts, runner)
+    with np.errstate(all="ignore"):
+        if likelihood.laplace:
+            likelihood.laplace.check(peak.shape.x, [rv.name for rv in program.roles.continuous])
+        check_sums(program, likelihood.joint, likelihood.joint_point(peak))
+    return likelihood, peak

@@ -43,7 +43,7 @@ def search_model(
             first,
             lambda best: scout.proposals(first, best),
             starts or (1 if single_peaked(program) or not len(first) else None),
-            work=likelihood.n_obs * len(first) + len(first) ** 3 // 100,
+            cost=likelihood.cost,
             spikes_are_spurious=has_mixture(program),
             runner=runner,
         )

@@ -55,6 +55,7 @@ class Summit:
     kinked: Array
     path: Array
     origin: Array
+    evaluations: int
 
     def whitening(self) -> Array | None:
         """Return axes one standard error long, if this is a plain maximum in the interior."""
@@ -107,9 +108,28 @@ def quick_climb(objective: Objective, x: Array, axes: Array | None) -> Point | N
     return point if arrived and stayed else None
 
 
+class _Counted(Objective):
+    """Counts evaluations, a measure of work that does not depend on the machine."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.space, self.calls = objective, objective.space, 0
+
+    def value(self, x: Array) -> float:
+        self.calls += 1
+        return self.objective.value(x)
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        self.calls += 2
+        return self.objective.gradient(x)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        self.calls += 4 + directions.shape[1] // 4
+        return self.objective.information(x, directions)
+
+
 class _Climb:
     def __init__(self, objective: Objective, x: Array, effort: Effort, scale: Array | None) -> None:
-        self.objective, self.effort, self.origin = objective, effort, x
+        self.objective, self.effort, self.origin = _Counted(objective), effort, x
         self.here = visit(objective, x)
         self.scale = np.where(x == 0, 1.0, np.abs(x)) if scale is None else scale
         self.damping = 1.0 if scale is None else 0.0
@@ -131,6 +151,7 @@ class _Climb:
         return Summit(
             *(self.here.x, self.here.value, self.gradient, self.curvature, outcome),
             *(self.ends, self.walled, self.kinked, np.array(self.path), self.origin),
+            self.objective.calls,
         )
 
     def look(self) -> None:

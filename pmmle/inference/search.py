@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
-import numpy as np
-
 from pmmle.inference.maximiser import Summit
 from pmmle.likelihood import Array, Start
 from pmmle.parallel import Runner
@@ -14,8 +12,8 @@ from pmmle.parallel import Runner
 _ROUND = 4
 # While starts disagree, go on to at least this many, and until the best was found three times.
 _ENOUGH, _MOST = 13, 41
-# Rows times parameters times starts: a bound on the default effort.
-_WORK = 20_000_000
+# No round begins once evaluations times their cost pass this: a few seconds' work.
+_WORK = 200_000_000
 
 
 def search(
@@ -23,24 +21,30 @@ def search(
     first: Array,
     propose: Callable[[Summit], Iterator[Array]],
     starts: int | None,
-    work: float,
+    cost: float,
     spikes_are_spurious: bool,
     runner: Runner,
 ) -> tuple[Summit, tuple[Start, ...]]:
     """Return the best summit, and where each start ended.
 
-    `climb` takes a start and whether to be thorough. A spike of infinite likelihood is the answer
+    `climb` takes a start and whether to be thorough, and `cost` is that of one evaluation, in
+    cells of data. A spike of infinite likelihood is the answer
     for constant data, but in a mixture it is never preferred to a proper maximum.
     """
     summits = [climb(first, True)]
-    most = starts or int(np.clip(_WORK // max(work, 1), 3, _MOST))
+    most = starts or _MOST
 
     def best() -> Summit:
         return _best(summits, spikes_are_spurious)
 
+    def unsettled() -> bool:
+        work = cost * sum(summit.evaluations for summit in summits)
+        return len(summits) == 1 or (work < _WORK and not _settled(summits, best()))
+
     def rounds() -> Iterator[None]:
-        while len(summits) < most and (starts or not _settled(summits, best())):
-            batch = islice(propose(best()), min(_ROUND, most - len(summits)))
+        while len(summits) < most and (starts or unsettled()):
+            size = _ROUND if starts or cost * summits[0].evaluations * _ROUND < _WORK else 1
+            batch = islice(propose(best()), min(size, most - len(summits)))
             quiet = Runner(runner.executor, progressbar=False)
             for summit in quiet.map(partial(climb, thorough=False), batch, ""):  # type: ignore[call-arg]
                 summits.append(summit)

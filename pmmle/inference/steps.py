@@ -49,15 +49,23 @@ def damped_step(
     def rung_for(length: float) -> int:
         return max(int(np.searchsorted(lengths, length, side="right")) - 1, 0)
 
-    def attempt(rung: int) -> tuple[Point, float]:
-        point = visit(objective, here.x + curvature.directions @ moves[rung])
-        # In a narrow curved valley a straight step climbs the side. Drop back to the floor: that
-        # allows far longer steps, and only there does the Hessian show the valley's own curvature.
+    def to_floor(point: Point, rung: int, close: float) -> Point:
+        """Drop back to the floor of a narrow curved valley, whose side a straight step climbs.
+
+        That allows far longer steps, and only there does the Hessian show the valley's curvature.
+        """
         along = moves[rung] ** 2 @ sizes / lengths[rung] ** 2
         across = sizes > 30 * along
-        if along < 1e-2 and across.any() and point.value > -np.inf:
-            basis = curvature.directions[:, across] / np.sqrt(sizes[across])
-            point = bfgs(objective, point, basis, 12, 1e-7 * min(promises[rung], 1.0))[0]
+        near = point.value > here.value - 1e3 * (1 + promises[rung])
+        if along > 1e-2 or not across.any() or not near:
+            return point
+        basis = curvature.directions[:, across] / np.sqrt(sizes[across])
+        return bfgs(objective, point, basis, 6, close)[0]
+
+    def attempt(rung: int) -> tuple[Point, float]:
+        point = visit(objective, here.x + curvature.directions @ moves[rung])
+        if point.value < here.value + 0.75 * promises[rung]:
+            point = to_floor(point, rung, 0.1 * promises[rung])
         return point, (point.value - here.value) / promises[rung]
 
     rung = rung_for(1.1 * lengths[min(np.searchsorted(-_DAMPINGS, -damping), len(lengths) - 1)])
@@ -74,6 +82,7 @@ def damped_step(
         if further.value <= point.value or its_ratio < 0.5:
             break
         rung, point, ratio = longer, further, its_ratio
+    point = to_floor(point, rung, 1e-7 * promises[rung])
     if ratio > 1.1 and rung == len(lengths) - 1:
         point = stretch(objective, here.x, point)
     return point, _DAMPINGS[rung] * (0.3 if ratio > 0.75 else 1.0 if ratio > 0.25 else 3.0)
@@ -118,7 +127,7 @@ def bfgs(
         way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
         if max(slope @ way, slope @ slope) <= close:
             return here, True
-        for _ in range(10 if close else 45):
+        for _ in range(6 if close else 45):
             x = here.x + basis @ (length * way)
             value, gradient = objective.gradient(x)
             if not here.value + 1e-6 * length * (slope @ way) - slack < value < np.inf:

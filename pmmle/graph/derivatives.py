@@ -1,0 +1,176 @@
+"""A sum of log densities as a function of one vector: compiled once, then bound to any data."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError, pushforward
+from pytensor.scalar.loop import ScalarLoop
+
+from pmmle.graph.compiling import Compiled, batched, gradient_of, ops_in, stabilised
+from pmmle.graph.roles import depends_on
+from pmmle.graph.snapshot import Tensor
+from pmmle.inference.differences import difference_gradient
+from pmmle.likelihood import Array, Objective, Space
+
+NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, AttributeError, TypeError)
+# What a graph that ran at the start may raise elsewhere, as for a singular matrix.
+_IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, ArithmeticError)
+# Derivatives along many directions are taken in stacks of about this many cells.
+_CELLS_AT_ONCE = 2_000_000
+
+
+class Derivatives:
+    """The functions of `terms`, each compiled when first needed; None where PyTensor has none."""
+
+    def __init__(
+        self, vector: Tensor, terms: Sequence[Tensor], data: Sequence[Tensor], backend: str
+    ) -> None:
+        self.vector, self.data, self.backend = vector, data, backend
+        self.terms = stabilised(terms)
+        self.total = sum(term.sum() for term in self.terms)
+
+    def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
+        """Compile for NumPy a function of the vector and of further `inputs`."""
+        return Compiled([self.vector, *inputs], outputs, self.data, "python")
+
+    @cached_property
+    def _slope(self) -> Tensor | None:
+        try:
+            slope = gradient_of(self.total, self.vector)
+        except NO_DERIVATIVE:
+            return None
+        # Derivatives of incomplete gamma and beta functions are loops. In Python, differences of
+        # the values are far quicker.
+        loops = any(isinstance(getattr(op, "scalar_op", 0), ScalarLoop) for op in ops_in([slope]))
+        return None if loops and self.backend == "python" else slope
+
+    @cached_property
+    def value(self) -> Compiled:
+        if self.backend != "python" and self.gradient is not None:
+            return self.gradient
+        return Compiled([self.vector], [self.total], self.data, self.backend)
+
+    @cached_property
+    def gradient(self) -> Compiled | None:
+        if self._slope is None:
+            return None
+        return Compiled([self.vector], [self.total, self._slope], self.data, self.backend)
+
+    @cached_property
+    def _product(self) -> tuple[Tensor, Tensor] | None:
+        direction = self.vector.type()
+        try:
+            return direction, gradient_of(-(self._slope * direction).sum(), self.vector)
+        except NO_DERIVATIVE:
+            return None
+
+    @cached_property
+    def information(self) -> Compiled | None:
+        """Minus the Hessian times each of a stack of directions."""
+        if self._slope is None or self._product is None:
+            return None
+        direction, product = self._product
+        return self.compile(*batched([product], direction))
+
+    @cached_property
+    def information_slopes(self) -> Compiled | None:
+        """The gradient of ``w @ information @ v``, for a stack of each of v and w."""
+        if self._slope is None or self._product is None:
+            return None
+        (direction, product), other = self._product, self.vector.type()
+        try:
+            slope = gradient_of((product * other).sum(), self.vector)
+        except NO_DERIVATIVE:
+            return None
+        return self.compile(*batched([slope], direction, other))
+
+    @cached_property
+    def rows(self) -> Compiled:
+        return self.compile([], [term.ravel() for term in self.terms])
+
+    @cached_property
+    def row_slopes(self) -> Compiled | None:
+        if self._slope is None:
+            return None
+        return compile_slopes([term.ravel() for term in self.terms], self.vector, self.data)
+
+
+def compile_slopes(
+    outputs: list[Tensor], vector: Tensor, data: Sequence[Tensor]
+) -> Compiled | None:
+    """Compile the derivatives of `outputs` along a stack of directions."""
+    direction = vector.type()
+    try:
+        slopes = [
+            pushforward(output, vector, direction, disconnected_outputs="ignore")
+            if output.dtype.startswith("float") and depends_on([output], [vector])
+            else pt.zeros(output.shape)
+            for output in outputs
+        ]
+        stacks, stacked = batched(slopes, direction)
+    except NO_DERIVATIVE:
+        return None
+    return Compiled([vector, *stacks], stacked, data, "python")
+
+
+class Joint(Objective):
+    """The log densities on one data set. `cells` is the size of their largest arrays."""
+
+    def __init__(
+        self, derivatives: Derivatives, data: list[Array], space: Space, cells: int
+    ) -> None:
+        self.derivatives, self.data, self.space, self.cells = derivatives, data, space, cells
+        self._bound: dict[Compiled, Callable[..., list[Array]]] = {}
+
+    def run(self, function: Compiled, *arguments: Any) -> list[Array]:
+        """Call a compiled function on these data."""
+        if function not in self._bound:
+            self._bound[function] = function.bind(self.data)
+        return self._bound[function](*arguments)
+
+    def run_stacked(self, function: Compiled, x: Array, *directions: Array) -> list[Array]:
+        """Call a function of stacks of directions. They are columns, here and in the results."""
+        count = directions[0].shape[1]
+        width = max(1, _CELLS_AT_ONCE // (self.cells + len(x)))
+        parts = [
+            self.run(
+                function,
+                x,
+                *(np.ascontiguousarray(d[:, first : first + width].T) for d in directions),
+            )
+            for first in range(0, count, width)
+        ]
+        return [np.moveaxis(np.concatenate(pieces), 0, -1) for pieces in zip(*parts, strict=True)]
+
+    def value(self, x: Array) -> float:
+        function = self.derivatives.value
+        try:
+            return float(self.run(function, x)[0])
+        except _IMPOSSIBLE:
+            return -np.inf
+
+    def exact_gradient(self, x: Array) -> tuple[float, Array] | None:
+        if (function := self.derivatives.gradient) is None:
+            return None
+        try:
+            value, slopes = self.run(function, x)
+        except _IMPOSSIBLE:
+            return -np.inf, np.full(len(x), np.nan)
+        return float(value), slopes
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        exact = self.exact_gradient(x)
+        # A branch that is not taken can still put a NaN into the gradient.
+        if exact and (np.isfinite(exact[1]).all() or not np.isfinite(exact[0])):
+            return exact
+        return difference_gradient(self.value, x)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        if not directions.size:
+            return directions
+        # Compiled gradients are so quick that differencing them beats compiling again.
+        function = self.derivatives.information if self.derivatives.backend == "python" else None
+        return None if function is None else self.run_stacked(function, x, directions)[0]

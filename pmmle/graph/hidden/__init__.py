@@ -1,0 +1,1 @@
+"""Hidden variables: discrete ones are summed out, and continuous ones integrated out."""

@@ -1,0 +1,179 @@
+"""The Laplace approximation to the integral over continuous hidden variables, with its gradient.
+
+With f the joint log density, u its mode and A = -f'' there, the log-likelihood is
+``f + (m log 2π - log det A) / 2``. It is exact when f is quadratic in u.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import diags_array
+
+from pmmle.errors import FitError, InputError, listing
+from pmmle.graph.derivatives import Joint
+from pmmle.graph.hidden.factor import Factor
+from pmmle.graph.hidden.sparsity import Pattern, find_pattern
+from pmmle.inference.differences import difference_gradient
+from pmmle.inference.steps import rounding
+from pmmle.likelihood import Array, Objective
+
+# Seeds times cells: what one inner Hessian may cost. At the limit it takes several seconds.
+MOST_CELLS = 300_000_000
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What stays the same about the inner problem, whatever the parameters and data."""
+
+    pattern: Pattern
+    start: Array
+    quadratic: bool
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The joint density at its inner maximum. `point` holds the parameters, then the mode."""
+
+    point: Array
+    value: float
+    gradient: Array
+    factor: Factor
+
+
+def find_structure(
+    joint: Joint, x: Array, start: Array, blocks: list[Array], names: list[str]
+) -> Structure:
+    """Probe the inner problem at parameters `x`, which must be in general position."""
+    if joint.derivatives.information is None:
+        raise InputError(
+            f"{listing(map(repr, names))} cannot be integrated out: the Laplace approximation needs "
+            "second derivatives, and PyTensor has none for this model. Use distributions that have "
+            "them, or pass latent=[] to treat these as parameters."
+        )
+    rng, outer = np.random.default_rng(0), np.zeros(len(x))
+    u, step = start + 0.1 * rng.normal(size=len(start)), rng.normal(size=len(start))
+    here = np.concatenate([x, u])
+    most = MOST_CELLS // (joint.cells + len(u))
+    pattern = find_pattern(lambda seeds: _inner_products(joint, here, seeds), blocks, most)
+    if pattern is None:
+        raise InputError(
+            f"{listing(map(repr, names))} cannot be integrated out: over {most} of their elements "
+            "are coupled with one another, which is past the limit for this many rows. Fit fewer "
+            "rows, or drop one of the crossed factors."
+        )
+    before, after = (joint.gradient(here + k * np.concatenate([outer, step]))[1] for k in (0, 1))
+    expected = _inner_products(joint, here, step[:, None])[:, 0]
+    slack = 1e-9 * np.abs(expected).max() + 1e-13 * np.abs(before[len(x) :]).max()
+    quadratic = np.allclose((before - after)[len(x) :], expected, rtol=0, atol=slack)
+    return Structure(pattern, start, bool(quadratic))
+
+
+def _padded(point: Array, inner: Array) -> Array:
+    return np.vstack([np.zeros((len(point) - len(inner), inner.shape[1])), inner])
+
+
+def _products(joint: Joint, point: Array, inner: Array) -> Array:
+    assert joint.derivatives.information is not None
+    return joint.run_stacked(joint.derivatives.information, point, _padded(point, inner))[0]
+
+
+def _inner_products(joint: Joint, point: Array, inner: Array) -> Array:
+    return _products(joint, point, inner)[-len(inner) :]
+
+
+class Laplace(Objective):
+    """The marginal log-likelihood of the parameters."""
+
+    def __init__(self, joint: Joint, structure: Structure) -> None:
+        self.joint, self.structure, self.space = joint, structure, joint.space
+        self._last: Mode | None = None
+
+    def mode(self, x: Array) -> Mode | None:
+        """Find the inner maximum, from the last one found; None where there is none."""
+        last, size = self._last, len(x)
+        if last is not None and np.array_equal(last.point[:size], x):
+            return last
+        mode = self._climb(np.concatenate([x, last.point[size:]])) if last else None
+        mode = mode or self._climb(np.concatenate([x, self.structure.start]))
+        self._last = mode or last
+        return mode
+
+    def _climb(self, point: Array) -> Mode | None:
+        joint, size = self.joint, self.space.size
+        value, gradient = joint.exact_gradient(point) or (-np.inf, point)
+        factor, previous = None, np.inf
+        for _ in range(100):
+            if not np.isfinite(value + gradient.sum()):
+                return None
+            if factor is None or not self.structure.quadratic:
+                factor, proper = self._factor(point)
+                if factor is None:
+                    return None
+            step = factor.solve(gradient[size:])
+            distance = gradient[size:] @ step
+            # The determinant feels an error in the mode to first order, so go on to rounding.
+            if distance < 1e-20 or (distance < 1e-6 and distance > previous / 4):
+                return Mode(point, value, gradient, factor) if proper else None
+            for share in 0.3 ** np.arange(25):
+                trial = np.concatenate([point[:size], point[size:] + share * step])
+                found = joint.exact_gradient(trial) or (-np.inf, point)
+                if found[0] > value - 100 * rounding(value) - 1e-6 * (distance < 1e-6):
+                    break
+            else:
+                return None
+            point, (value, gradient), previous = trial, found, distance
+        return None
+
+    def _factor(self, point: Array) -> tuple[Factor | None, bool]:
+        """Decompose the inner Hessian, damped if need be, and say whether it was not."""
+        pattern = self.structure.pattern
+        matrix = pattern.matrix(_inner_products(self.joint, point, pattern.seeds))
+        if factor := Factor.of(matrix):
+            return factor, True
+        sizes = np.abs(matrix).sum(axis=0) + 1e-300
+        for damping in 1e-3, 0.1, 2.0:
+            if factor := Factor.of((matrix + diags_array(damping * sizes)).tocsc()):
+                break
+        return factor, False
+
+    def value(self, x: Array) -> float:
+        mode = self.mode(x)
+        if mode is None:
+            return -np.inf
+        size = len(self.structure.start)
+        return float(mode.value + (size * np.log(2 * np.pi) - mode.factor.log_determinant()) / 2)
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        mode, joint, pattern = self.mode(x), self.joint, self.structure.pattern
+        if mode is None:
+            return -np.inf, np.full(len(x), np.nan)
+        if (third := joint.derivatives.information_slopes) is None:
+            return difference_gradient(self.value, x)
+        # The slope of log det A is the trace of its inverse times the slope of A.
+        weights = pattern.weights(mode.factor.inverse_at(pattern.rows, pattern.columns))
+        stacks = _padded(mode.point, pattern.seeds), _padded(mode.point, weights)
+        direct = mode.gradient - joint.run_stacked(third, mode.point, *stacks)[0].sum(axis=1) / 2
+        # The mode moves with the parameters, too.
+        shift = mode.factor.solve(direct[len(x) :])
+        slopes = (direct - _products(joint, mode.point, shift[:, None])[:, 0])[: len(x)]
+        return (
+            (self.value(x), slopes)
+            if np.isfinite(slopes).all()
+            else difference_gradient(self.value, x)
+        )
+
+    def check(self, x: Array, names: list[str]) -> None:
+        """Make sure that the pattern, found elsewhere, is that of the Hessian at `x` too."""
+        mode, pattern = self.mode(x), self.structure.pattern
+        assert mode is not None
+        probe = np.random.default_rng(0).normal(size=(len(pattern.seeds), 1))
+        products = _inner_products(self.joint, mode.point, np.hstack([pattern.seeds, probe]))
+        matrix = pattern.matrix(products)
+        if (np.abs(matrix @ probe - products[:, -1:]) > 1e-6 * (abs(matrix) @ np.abs(probe))).any():
+            raise FitError(
+                f"The elements of {listing(map(repr, names))} are coupled differently at the "
+                "estimates than at the start, so the integral cannot be trusted. Give initvals= "
+                "nearer the answer."
+            )
