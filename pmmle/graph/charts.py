@@ -10,8 +10,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pmmle.errors import InputError
-from pmmle.graph.snapshot import Tensor
 from pmmle.graph.supports import Support
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array
 
 # Both directions take a tensor and the variable's lower and upper bounds.

@@ -24,7 +24,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import unknown_name
 from pmmle.graph.folding import fold
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 from pmmle.graph.tidying import tidy
 from pmmle.graph.ufuncs import use_numpy
 from pmmle.likelihood import Array
@@ -84,18 +84,13 @@ def gradient_of(cost: Tensor, wrt: Tensor) -> Tensor:
     return pytensor.grad(cost, wrt, disconnected_inputs="ignore")
 
 
-def batched(outputs: Sequence[Tensor], *vectors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Let graphs that are linear in the first of `vectors` take a stack of each.
-
-    Returns the stacks, and the stacked outputs.
-    """
-    stacks = [pt.matrix(shape=(None, *vector.type.shape)) for vector in vectors]
+def batched(outputs: Sequence[Tensor], direction: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Let graphs that are linear in `direction` take a stack of them; return it and the outputs."""
+    stack = pt.matrix(shape=(None, *direction.type.shape))
     with without_c():
-        folded = fold(tidy(outputs), vectors[0])
-        stacked = vectorize_graph(folded, dict(zip(vectors, stacks, strict=True)))
-    count = stacks[0].shape[0]
-    return stacks, [
-        new if new.ndim > old.ndim else pt.broadcast_to(new, (count, *new.shape))
+        stacked = vectorize_graph(fold(tidy(outputs), direction), {direction: stack})
+    return stack, [
+        new if new.ndim > old.ndim else pt.broadcast_to(new, (stack.shape[0], *new.shape))
         for old, new in zip(outputs, stacked, strict=True)
     ]
 

@@ -15,9 +15,8 @@ from pytensor.tensor.random.type import RandomType
 
 from pmmle.errors import InputError
 from pmmle.graph.compiling import Compiled, evaluate, lowered
-from pmmle.graph.roles import Roles, depends_on, parents_of
-from pmmle.graph.snapshot import Tensor
-from pmmle.graph.supports import like, plain
+from pmmle.graph.roles import Roles, parents_of
+from pmmle.graph.tensor import Tensor, depends_on, like, plain
 from pmmle.likelihood import Array, Values
 
 

@@ -10,8 +10,7 @@ from pytensor.gradient import NullTypeGradError, pushforward
 from pytensor.scalar.loop import ScalarLoop
 
 from pmmle.graph.compiling import Compiled, batched, gradient_of, ops_in, stabilised
-from pmmle.graph.roles import depends_on
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.inference.differences import difference_gradient
 from pmmle.likelihood import Array, Objective, Space
 
@@ -60,32 +59,17 @@ class Derivatives:
         return Compiled([self.vector], [self.total, self._slope], self.data, self.backend)
 
     @cached_property
-    def _product(self) -> tuple[Tensor, Tensor] | None:
-        direction = self.vector.type()
-        try:
-            return direction, gradient_of(-(self._slope * direction).sum(), self.vector)
-        except NO_DERIVATIVE:
-            return None
-
-    @cached_property
     def information(self) -> Compiled | None:
         """Minus the Hessian times each of a stack of directions."""
-        if self._slope is None or self._product is None:
+        if self._slope is None:
             return None
-        direction, product = self._product
-        return self.compile(*batched([product], direction))
-
-    @cached_property
-    def information_slopes(self) -> Compiled | None:
-        """The gradient of ``w @ information @ v``, for a stack of each of v and w."""
-        if self._slope is None or self._product is None:
-            return None
-        (direction, product), other = self._product, self.vector.type()
+        direction = self.vector.type()
         try:
-            slope = gradient_of((product * other).sum(), self.vector)
+            product = gradient_of(-(self._slope * direction).sum(), self.vector)
         except NO_DERIVATIVE:
             return None
-        return self.compile(*batched([slope], direction, other))
+        stack, products = batched([product], direction)
+        return self.compile([stack], products)
 
     @cached_property
     def rows(self) -> Compiled:
@@ -110,10 +94,10 @@ def compile_slopes(
             else pt.zeros(output.shape)
             for output in outputs
         ]
-        stacks, stacked = batched(slopes, direction)
+        stack, stacked = batched(slopes, direction)
     except NO_DERIVATIVE:
         return None
-    return Compiled([vector, *stacks], stacked, data, "python")
+    return Compiled([vector, stack], stacked, data, "python")
 
 
 class Joint(Objective):
@@ -131,17 +115,12 @@ class Joint(Objective):
             self._bound[function] = function.bind(self.data)
         return self._bound[function](*arguments)
 
-    def run_stacked(self, function: Compiled, x: Array, *directions: Array) -> list[Array]:
-        """Call a function of stacks of directions. They are columns, here and in the results."""
-        count = directions[0].shape[1]
+    def run_stacked(self, function: Compiled, x: Array, directions: Array) -> list[Array]:
+        """Call a function of a stack of directions. They are columns, here and in the results."""
         width = max(1, _CELLS_AT_ONCE // (self.cells + len(x)))
         parts = [
-            self.run(
-                function,
-                x,
-                *(np.ascontiguousarray(d[:, first : first + width].T) for d in directions),
-            )
-            for first in range(0, count, width)
+            self.run(function, x, np.ascontiguousarray(directions.T[first : first + width]))
+            for first in range(0, directions.shape[1], width)
         ]
         return [np.moveaxis(np.concatenate(pieces), 0, -1) for pieces in zip(*parts, strict=True)]
 

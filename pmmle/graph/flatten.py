@@ -13,9 +13,10 @@ from pymc.pytensorf import toposort_replace
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from pmmle.graph.roles import assign_roles, depends_on
-from pmmle.graph.snapshot import Tensor, graph_of, initial_values, model_of, resolve_model, snapshot
-from pmmle.graph.supports import Support, like, support_of
+from pmmle.graph.roles import assign_roles
+from pmmle.graph.snapshot import graph_of, initial_values, model_of, resolve_model, snapshot
+from pmmle.graph.supports import Support, support_of
+from pmmle.graph.tensor import Tensor, depends_on, like
 
 
 class _FlatRV(RandomVariable):  # type: ignore[misc]

@@ -1,12 +1,15 @@
 """Folding the factors of a directional derivative, before it is run on a stack of directions.
 
 Such a graph is linear in the direction. A chain of elementwise steps on it is one multiplication
-by a factor that all directions share, so a regression's Hessian costs what X'DX does.
+by a factor that all directions share, so a regression's Hessian costs what X'DX does. Sums of
+different parts stay where they are: the accuracy along a weak direction comes from their
+cancelling early.
 """
 
 from collections.abc import Sequence
 from functools import reduce
 from operator import add, mul
+from typing import NamedTuple
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -15,88 +18,69 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 from pmmle.graph.tidying import is_filled_with
 
-# A sum of parts that depend on the direction, each with a factor that does not; None stands for 1.
-type Form = dict[Tensor, Tensor | None]
+_ONE = pt.constant(1.0, dtype="float64")
 
-_MOST_PARTS = 3
+
+class _Scaled(NamedTuple):
+    """A part that depends on the direction, times a factor that does not."""
+
+    part: Tensor
+    factor: Tensor = _ONE
 
 
 def fold(outputs: Sequence[Tensor], direction: Tensor) -> list[Tensor]:
     """Return graphs equal to `outputs`, with few operations that depend on `direction`."""
-    forms: dict[Tensor, Form] = {direction: {direction: None}}
-    built: dict[Tensor, Tensor] = {}
+    forms = {direction: _Scaled(direction)}
 
     def build(variable: Tensor) -> Tensor:
-        if variable in forms and variable not in built:
-            parts = (part if f is None else f * part for part, f in forms[variable].items())
-            built[variable] = reduce(add, parts)
-        return built.get(variable, variable)
+        part, factor = forms.get(variable, _Scaled(variable))
+        return part if factor is _ONE else factor * part
 
     for node in toposort(outputs):
         inputs = [forms.get(variable) for variable in node.inputs]
         if not any(inputs):
             continue
-        form = _combined(node, inputs)
-        if form is None or len(form) > _MOST_PARTS:
-            results = (
-                _summed(node, inputs[0]) or node.op.make_node(*map(build, node.inputs)).outputs
-            )
-            forms.update({old: {new: None} for old, new in zip(node.outputs, results, strict=True)})
-        else:
+        if form := _elementwise(node, inputs) or _summed(node, inputs[0]):
             forms[node.outputs[0]] = form
+        else:
+            results = node.op.make_node(*map(build, node.inputs)).outputs
+            forms.update(zip(node.outputs, map(_Scaled, results), strict=True))
     return [build(output) for output in outputs]
 
 
-def _combined(node: Apply, inputs: list[Form | None]) -> Form | None:
-    """Return the form of an elementwise step that is linear; None for any other step."""
-    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
+def _elementwise(node: Apply, inputs: list[_Scaled | None]) -> _Scaled | None:
+    """Fold an elementwise step that is linear in a single part."""
+    parts = {form.part for form in inputs if form}
+    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64" or len(parts) > 1:
         return None
-    op, moving = node.op.scalar_op, [form for form in inputs if form]
-    others = [variable for variable, form in zip(node.inputs, inputs, strict=True) if not form]
-    if isinstance(op, ps.Add) and not others:
-        return _sum(moving)
-    if isinstance(op, ps.Neg | ps.Sub) and not others:
-        return _sum([*moving[:-1], {part: -_one(f) for part, f in moving[-1].items()}])
-    if isinstance(op, ps.Mul) and len(moving) == 1:
-        return {part: reduce(mul, others, _one(f)) for part, f in moving[0].items()}
-    if isinstance(op, ps.TrueDiv) and not inputs[1]:
-        return {part: _one(f) / others[0] for part, f in moving[0].items()}
-    if (
-        isinstance(op, ps.Switch)
-        and not inputs[0]
-        and all(is_filled_with(v, 0) for v in others[1:])
-    ):
-        condition, zero = others[0], others[1] if len(others) > 1 else 0.0
-        chosen = {p: pt.switch(condition, _one(f), zero) for p, f in (inputs[1] or {}).items()}
-        passed = {p: pt.switch(condition, zero, _one(f)) for p, f in (inputs[2] or {}).items()}
-        return _sum([chosen, passed])
-    return None
+    op, [part] = node.op.scalar_op, parts
+    factors = [form.factor if form else v for v, form in zip(node.inputs, inputs, strict=True)]
+    added = [
+        bool(form) or is_filled_with(v, 0) for v, form in zip(node.inputs, inputs, strict=True)
+    ]
+    if isinstance(op, ps.Add) and all(added):
+        return _Scaled(part, reduce(add, factors))
+    if isinstance(op, ps.Mul) and sum(map(bool, inputs)) == 1:
+        return _Scaled(part, reduce(mul, factors, _ONE))
+    is_linear = (
+        (isinstance(op, ps.Neg | ps.Sub) and all(added))
+        or (isinstance(op, ps.TrueDiv) and not inputs[1])
+        or (isinstance(op, ps.Switch) and not inputs[0] and all(added[1:]))
+    )
+    return _Scaled(part, node.op(*factors)) if is_linear else None
 
 
-def _one(factor: Tensor | None) -> Tensor:
-    return pt.constant(1.0, dtype="float64") if factor is None else factor
-
-
-def _sum(forms: list[Form]) -> Form:
-    total: Form = {}
-    for form in forms:
-        for part, factor in form.items():
-            total[part] = _one(total[part]) + _one(factor) if part in total else factor
-    return total
-
-
-def _summed(node: Apply, form: Form | None) -> list[Tensor] | None:
-    """Sum a vector's form part by part, as inner products."""
-    if not isinstance(node.op, Sum) or not form or node.inputs[0].ndim != 1 or node.outputs[0].ndim:
+def _summed(node: Apply, form: _Scaled | None) -> _Scaled | None:
+    """Fold the sum of a vector into an inner product."""
+    if not isinstance(node.op, Sum) or not form or node.outputs[0].ndim:
         return None
     length = node.inputs[0].type.shape
-    if None in length:
+    if len(length) != 1 or None in length or form.factor is _ONE:
         return None
-    totals = []
-    for part, factor in form.items():
-        weights = pt.broadcast_to(_one(factor), length)
-        totals.append(part[0] * weights.sum() if part.type.shape == (1,) else pt.dot(part, weights))
-    return [reduce(add, totals)]
+    weights = pt.broadcast_to(form.factor, length)
+    if form.part.type.shape == (1,):
+        return _Scaled(form.part[0], weights.sum())
+    return _Scaled(pt.dot(form.part, weights))

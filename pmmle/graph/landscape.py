@@ -9,9 +9,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
 from pmmle.errors import listing
-from pmmle.graph.roles import depends_on, parents_of
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.roles import parents_of
 from pmmle.graph.supports import support_of
+from pmmle.graph.tensor import Tensor, depends_on
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program

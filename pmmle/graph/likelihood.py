@@ -20,6 +20,7 @@ from pmmle.graph.landscape import (
     single_peaked,
 )
 from pmmle.graph.program import Program
+from pmmle.inference.curvature import SATURATED
 from pmmle.inference.differences import difference_gradient, difference_slopes
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
 from pmmle.inference.verdict import natural_at_edges
@@ -76,7 +77,7 @@ class ModelLikelihood(Likelihood):
         [x] = self.joint.run(
             self.program.coordinates, *(np.asarray(params[v.name], v.dtype) for v in inputs)
         )
-        return np.nan_to_num(x, nan=np.nan, posinf=EDGE - 10, neginf=-EDGE)
+        return np.nan_to_num(x, nan=np.nan, posinf=SATURATED, neginf=-EDGE)
 
     def tangents(self, x: Array, directions: Array) -> Values:
         def values(x: Array) -> list[Array]:
@@ -127,13 +128,9 @@ class ModelLikelihood(Likelihood):
 
     def constants(self) -> Values:
         # Besides what was fixed: the diagonal of a correlation matrix, and the like.
-        rng, start = np.random.default_rng(0), np.nan_to_num(self.coordinates(self.program.start))
-        wide = np.where(self.space.bounded, 1.0, 1e3)
-        points = (
-            start,
-            *(start * keep + wide**keep * rng.normal(size=len(start)) for keep in (0, 1)),
-        )
-        first, *others = (self.natural(x) for x in points)
+        x, noise = self.program.generic, np.random.default_rng(0).normal(size=self.space.size)
+        far = x + noise * np.where(self.space.bounded, 1.0, 1e3)
+        first, *others = (self.natural(point) for point in (x, far, noise, noise * 1e-6))
         return {
             name: np.all(
                 [np.isclose(other[name], value, rtol=1e-14, atol=0) for other in others], 0
@@ -160,7 +157,7 @@ class ModelLikelihood(Likelihood):
     def effort(self) -> Effort:
         """How to climb this likelihood, by the cost of its Hessian."""
         size = self.space.size
-        lean = size > 20 or self.program.cells * size > 200_000 or bool(self.laplace and size > 5)
+        lean = size > 20 or self.program.cells * size > 200_000 or bool(self.laplace)
         return Effort(
             iterations=60 if size > 200 else 500,
             lean=lean,
@@ -187,8 +184,8 @@ class ModelLikelihood(Likelihood):
 
         if near is None or near.shape is None or not np.isfinite(self.value(near.shape.x)):
             return search_model(self, rng)
-        if point := quick_climb(self, near.shape.x, near.shape.whitening()):
-            return Peak(self.natural(point.x), point.value)
+        if point := quick_climb(self, near.shape.x, near.shape.frame()):
+            return Peak(natural_at_edges(self, point.x, near.shape.ends), point.value)
         return self.peak_at(maximise(self, near.shape.x, self.effort, near.shape.curvature.scale))
 
     def simulate(self, params: Values, rng: np.random.Generator) -> Values:

@@ -9,9 +9,9 @@ from pytensor.graph.replace import graph_replace
 from pmmle.errors import InputError
 from pmmle.graph.charts import chart_for
 from pmmle.graph.density import Density
-from pmmle.graph.roles import depends_on, is_discrete
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.roles import is_discrete
 from pmmle.graph.supports import Support, support_of
+from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.likelihood import Array, Space, Values
 
 

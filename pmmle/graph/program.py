@@ -22,7 +22,8 @@ from pmmle.graph.labels import describe, read_values
 from pmmle.graph.parameters import parameters_of
 from pmmle.graph.roles import assign_roles
 from pmmle.graph.simulation import Simulator
-from pmmle.graph.snapshot import Tensor, initial_values, names_in
+from pmmle.graph.snapshot import initial_values, names_in
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array, Values, Variable
 
 # The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import pymc as pm
-from pytensor.graph.traversal import ancestors, walk
+from pytensor.graph.traversal import walk
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pmmle.errors import InputError, listing
-from pmmle.graph.snapshot import Tensor, names_in
+from pmmle.graph.snapshot import names_in
 from pmmle.graph.supports import support_of
+from pmmle.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,3 @@ def _shares_a_density(model: pm.Model, rv: Tensor) -> bool:
     """Say whether missing cells sit in rows of a multivariate density, beside observed ones."""
     siblings = set(rv.owner.outputs) & set(model.observed_RVs)
     return bool(siblings) and bool(rv.owner.op.ndim_supp)
-
-
-def depends_on(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
-    """Say whether any of `tensors` is computed from any of `sources`."""
-    wanted = set(sources)
-    return any(variable in wanted for variable in ancestors(tensors))

@@ -11,8 +11,7 @@ from pmmle.errors import InputError, listing
 from pmmle.graph.compiling import without_c
 from pmmle.graph.density import Density
 from pmmle.graph.roles import Roles
-from pmmle.graph.snapshot import Tensor
-from pmmle.graph.supports import plain
+from pmmle.graph.tensor import Tensor, plain
 from pmmle.likelihood import Array, Values
 
 

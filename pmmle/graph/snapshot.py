@@ -12,9 +12,9 @@ from pytensor.tensor import TensorConstant
 from pytensor.xtensor.type import XTensorConstant
 
 from pmmle.errors import InputError, unknown_name
+from pmmle.graph.compiling import without_c
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Values
-
-type Tensor = Any
 
 
 def resolve_model(model: Any) -> pm.Model:
@@ -68,8 +68,8 @@ def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
 
 def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:
     """Return where PyMC would start each free variable, on the natural scale."""
-    point = make_initial_point_fn(model=model, overrides=overrides, return_transformed=False)
-    with np.errstate(all="ignore"):
+    with without_c():
+        point = make_initial_point_fn(model=model, overrides=overrides, return_transformed=False)
         return {name: np.asarray(value) for name, value in point(0).items()}
 
 

@@ -18,7 +18,7 @@ from pmmle.graph.snapshot import initial_values
 from pmmle.inference.maximiser import Summit, maximise
 from pmmle.inference.probes import calibrate
 from pmmle.inference.search import search
-from pmmle.inference.steps import Point, visit
+from pmmle.inference.steps import Point, bfgs, visit
 from pmmle.likelihood import Array, Peak
 from pmmle.parallel import Runner
 
@@ -26,12 +26,15 @@ if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood
 
 
+_QUIET = Runner(progressbar=False)
+
+
 def search_model(
     likelihood: ModelLikelihood,
     rng: np.random.Generator,
     initvals: Mapping[str, Any] | None = None,
     starts: int | None = None,
-    runner: Runner = Runner(progressbar=False),
+    runner: Runner = _QUIET,
 ) -> Peak:
     """Climb from the model's own start, and from others unless it has a single peak."""
     program = likelihood.program
@@ -54,18 +57,24 @@ def search_model(
 class _Climber:
     likelihood: ModelLikelihood
 
-    def __call__(self, x: Array, thorough: bool) -> Summit:
+    def __call__(self, x: Array, rival: Summit | None) -> Summit:
         likelihood, logs = self.likelihood, self.likelihood.space.scales
         blocks = [
             b[logs[b]] for b in likelihood.program.parameters.blocks.values() if logs[b].any()
         ]
-        with np.errstate(all="ignore"):
-            x = calibrate(likelihood, visit(likelihood, x), blocks).x
         effort = likelihood.effort
+        with np.errstate(all="ignore"):
+            here = calibrate(likelihood, visit(likelihood, x), blocks)
+            if rival is None:
+                return maximise(likelihood, here.x, effort)
+            if effort.lean and (frame := rival.frame()):
+                # Most starts lead back to the known peak, which takes no Hessian to see.
+                here, arrived = bfgs(likelihood, here, frame.axes, 20 + len(x) // 2, 1e-4)
+                if arrived and -1e-6 < rival.value - here.value < 1e-3:
+                    return replace(rival, path=np.array([rival.value]), evaluations=60)
+        bar = rival.value if rival.outcome == "converged" else -np.inf
         return maximise(
-            likelihood,
-            x,
-            effort if thorough else replace(effort, iterations=effort.iterations // 5),
+            likelihood, here.x, replace(effort, iterations=effort.iterations // 5, rival=bar)
         )
 
 

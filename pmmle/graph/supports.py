@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms as tr
 from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.xtensor.type import XTensorType, as_xtensor
+from pytensor.xtensor.type import XTensorType
 
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 
 _NAMED_BOUNDS = {"log": (0.0, np.inf), "log_exp_m1": (0.0, np.inf), "logodds": (0.0, 1.0)}
 _BASE_STEPS = [(PositiveContinuous, tr.log), (UnitContinuous, tr.logodds)]
@@ -37,19 +37,6 @@ class Support:
     @property
     def kind(self) -> str:
         return "box" if self.joint is None else str(self.joint.name)
-
-
-def plain(variable: Tensor) -> Tensor:
-    """Return a ``pymc.dims`` variable as a plain tensor, and any other as it is."""
-    return variable.values if isinstance(variable.type, XTensorType) else variable
-
-
-def like(variable: Tensor, tensor: Tensor) -> Tensor:
-    """Give a plain tensor the type of `variable`, so that it can take its place in a graph."""
-    tensor = pt.as_tensor(tensor).astype(variable.dtype)
-    if isinstance(variable.type, XTensorType):
-        tensor = as_xtensor(tensor, dims=variable.type.dims)
-    return variable.type.filter_variable(tensor)
 
 
 def support_of(model: pm.Model, rv: Tensor) -> Support:

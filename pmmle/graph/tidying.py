@@ -21,7 +21,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting import basic, blockwise, shape, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 
 
 def _is_static(variable: Tensor) -> bool:

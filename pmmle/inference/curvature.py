@@ -13,6 +13,8 @@ from pmmle.likelihood import Array, Objective
 LEVEL = 1e-24
 # A log or logit is numb when a unit step changes the log-likelihood by less than this.
 NUMB = 1e-10
+# Past this logit, rounding leaves too little of 1 - p for its derivatives to be right.
+SATURATED = 30.0
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,14 @@ def information(
     return difference_information(objective, x, gradient, directions, reach(x, scale))
 
 
+def blur(x: Array, scale: Array) -> float:
+    """Return the rounding of `x` in standard errors, which is also the log-likelihood's noise."""
+    return float(EPS * np.abs(x / scale).max(initial=0.0))
+
+
 def reach(x: Array, scale: Array) -> float:
     """Return a step, in standard errors, that is small but well clear of the rounding of `x`."""
-    return float(np.clip(np.cbrt(EPS * np.abs(x / scale).max(initial=0.0)), 1e-4, 0.1))
+    return float(np.clip(np.cbrt(blur(x, scale)), 1e-4, 0.1))
 
 
 def measure(
@@ -85,10 +92,12 @@ def measure(
 
     diagonal = np.zeros(size)
     diagonal[index] = matrix.diagonal()
-    numb = free & bounded & (np.abs(diagonal) < 4 * NUMB) & (np.abs(gradient) < NUMB)
+    numb = bounded & (np.abs(diagonal) < 4 * NUMB) & (np.abs(gradient) < NUMB)
     # A shape parameter on its way to infinity must stop early, before its gamma functions cancel.
     fading = (gradient > 0) & (gradient < min(1e-6 * (10 + abs(value)), 1e-2))
     numb |= space.scales & fading & (decay(gradient, diagonal) > 0)
+    numb |= space.ceiling & (x >= SATURATED) & (gradient >= 0) & (np.abs(diagonal) < 1e-4)
+    numb &= free
     if numb.any():
         matrix, index = matrix[np.ix_(~numb[index], ~numb[index])], index[~numb[index]]
 

@@ -133,6 +133,7 @@ def _axis(profiler: Profiler, quantile: float, count: int) -> Array:
     """Span the interval, with the estimate on the grid. An open side mirrors the other."""
     centre, unit = profiler.top.values[0], profiler.unit()
     spans = np.abs([profiler.limit(side, quantile)[0] - centre for side in (-1, 1)])
+    spans = np.where(spans.sum() == 0, unit, spans)
     closed = spans[np.isfinite(spans) & (spans > 0)]
     spans = np.where(np.isfinite(spans), spans, closed.max() if len(closed) else 3 * unit)
     below = int(

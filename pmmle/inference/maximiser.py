@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmmle.inference.curvature import Curvature, measure
+from pmmle.inference.curvature import Curvature, blur, measure
 from pmmle.inference.probes import escape, jitter, leap, noticeable, settle_numb
 from pmmle.inference.rough import obstacles, scramble
 from pmmle.inference.steps import (
@@ -26,6 +26,15 @@ CLOSE = 1e-11
 EXACT_FIT = 0.2
 # Drift is judged over this many iterations.
 _WINDOW = 16
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What one maximum teaches about a like problem: axes a standard error long, and its edges."""
+
+    axes: Array
+    scale: Array
+    ends: Array
 
 
 @dataclass(frozen=True)
@@ -57,13 +66,14 @@ class Summit:
     origin: Array
     evaluations: int
 
-    def whitening(self) -> Array | None:
-        """Return axes one standard error long, if this is a plain maximum in the interior."""
+    def frame(self) -> Frame | None:
+        """Return the frame of this summit, unless it is no smooth maximum."""
         curvature = self.curvature
-        held = (curvature.numb | self.walled | self.kinked).any()
-        if self.outcome != "converged" or held or (curvature.strengths < 1e-12).any():
+        if self.outcome != "converged" or (self.walled | self.kinked).any():
             return None
-        return np.asarray(curvature.directions / np.sqrt(curvature.strengths))
+        curved = curvature.strengths > 1e-12
+        axes = curvature.directions[:, curved] / np.sqrt(curvature.strengths[curved])
+        return Frame(axes, curvature.scale, self.ends)
 
 
 @dataclass(frozen=True)
@@ -78,12 +88,15 @@ class Effort:
         Whether to search level directions for higher ground.
     close : float
         See `CLOSE`. With many rows the curvature varies slowly, and this may be larger.
+    rival : float
+        The height of a known peak. A climb that is too slow ever to pass it gives up.
     """
 
     iterations: int = 400
     lean: bool = False
     far: bool = False
     close: float = CLOSE
+    rival: float = -np.inf
 
 
 def maximise(
@@ -94,18 +107,24 @@ def maximise(
         return _Climb(objective, x, effort, scale).run()
 
 
-def quick_climb(objective: Objective, x: Array, axes: Array | None) -> Point | None:
-    """Climb with no Hessian, on the `axes` of a like problem. None means that it takes more."""
-    if axes is None:
+def quick_climb(objective: Objective, x: Array, frame: Frame | None) -> Point | None:
+    """Climb with no Hessian, in the `frame` of a like problem. None means that it takes more."""
+    if frame is None:
         return None
     with np.errstate(all="ignore"):
         start = visit(objective, x)
         if start.value == -np.inf:
             return None
-        point, arrived = bfgs(objective, start, axes, 30, CLOSE)
-    # A log or logit that moved far may be sliding to an edge, which takes a full climb to reach.
-    stayed = (np.abs(point.x - x)[objective.space.bounded] < 4).all()
-    return point if arrived and stayed else None
+        point, arrived = bfgs(objective, start, frame.axes, 30, CLOSE, blur(x, frame.scale))
+        # A log or logit that moved far may be sliding to an edge, which takes a full climb.
+        if not arrived or (np.abs(point.x - x)[objective.space.bounded] > 4).any():
+            return None
+        if frame.axes.shape[1] == objective.space.dimension:
+            return point
+        # The axes leave out ridges and edges, along which there must still be nothing to gain.
+        gradient = objective.gradient(point.x)[1]
+    content = (np.abs(gradient * frame.scale) < 1e-4).all() and (gradient * frame.ends >= 0).all()
+    return point if content else None
 
 
 class _Counted(Objective):
@@ -145,7 +164,7 @@ class _Climb:
         outcome = None
         while outcome is None:
             self.look()
-            outcome = self.move() if len(self.path) <= self.effort.iterations else self.give_up()
+            outcome = self.give_up() if self.hopeless() else self.move()
             self.path.append(self.here.value)
             self.trail.append(self.here.x)
         return Summit(
@@ -178,7 +197,7 @@ class _Climb:
         if self.drifting():
             self.origin = self.trail[0]
             return "drifting"
-        if distance < 1e3 * noticeable(here.value) and (
+        if distance < min(1e3 * (noticeable(here.value) + blur(here.x, self.scale)), 0.1) and (
             fine := fine_step(objective, here, gradient, curvature, 0.9)
         ):
             self.here = fine[0]
@@ -193,6 +212,11 @@ class _Climb:
         if distance < 1:
             self.here = leap(objective, self.here, gradient, curvature)
         return None
+
+    def hopeless(self) -> bool:
+        path, effort = self.path, self.effort
+        outrun = len(path) > 12 and effort.rival > path[-1] + 1 + 30 * (path[-1] - path[-7])
+        return outrun or len(path) > effort.iterations
 
     def at_the_limit(self) -> bool:
         x = self.here.x

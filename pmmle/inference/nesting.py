@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pmmle.inference.curvature import SATURATED
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import EDGE, FIXED, Likelihood
+from pmmle.likelihood import FIXED, Likelihood
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100
@@ -30,7 +31,7 @@ def is_regular(null: Estimate, full: Estimate) -> bool:
     with np.errstate(all="ignore"):
         x = likelihood.coordinates(full.peak.params | shared)
         # Either the null fixes a value on an edge of the larger model...
-        on_edge = likelihood.space.bounded & (np.abs(x) >= EDGE - 10)
+        on_edge = likelihood.space.bounded & (np.abs(x) >= SATURATED)
         moved = likelihood.natural(np.where(on_edge, 0.0, x))
         for name, values in shared.items():
             held = (null.verdict.status[name] == FIXED) & (full.verdict.status[name] != FIXED)

@@ -37,12 +37,12 @@ def calibrate(objective: Objective, here: Point, blocks: list[Array]) -> Point:
 def leap(objective: Objective, here: Point, gradient: Array, curvature: Curvature) -> Point:
     """Send the coordinates that are sliding to an edge all the way, if nothing is lost."""
     closed, rate = objective.space.closed(gradient), decay(gradient, curvature.diagonal)
-    sliding = closed & (rate > 0) & (np.abs(gradient) < 1e-2) & (np.abs(gradient) > 1e-13)
+    sliding = closed & (rate > 0) & (np.abs(gradient) < 1e-2) & (np.abs(gradient) > 1e-12)
     if not sliding.any():
         return here
     slope = gradient[sliding]
     x = here.x.copy()
-    x[sliding] += np.sign(slope) * np.log(np.abs(slope) / 1e-14) / rate[sliding]
+    x[sliding] += np.sign(slope) * np.log(np.abs(slope) / 1e-13) / rate[sliding]
     point = visit(objective, x)
     return point if point.value > here.value - rounding(here.value) else here
 

@@ -6,12 +6,12 @@ be solved, and edges, ridges and walls are met by the maximiser that met them in
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pmmle.inference.maximiser import Effort, maximise, quick_climb
+from pmmle.inference.maximiser import Effort, Frame, maximise, quick_climb
 from pmmle.inference.probes import walk
 from pmmle.inference.steps import Point, visit
 from pmmle.inference.terrain import Terrain
@@ -34,6 +34,7 @@ class Rest:
     values: Array
     loglik: float
     slopes: Array
+    frame: Frame | None
 
 
 class _Sprung(Objective):
@@ -83,12 +84,10 @@ class Profiler:
 
     @cached_property
     def top(self) -> Rest:
-        x = self.terrain.x
-        return Rest(x, self._values(x, self.terrain.ends), self.terrain.value, self._zeros)
-
-    @property
-    def _zeros(self) -> Array:
-        return np.zeros(len(self.elements))
+        x, slopes = self.terrain.x, np.zeros(len(self.elements))
+        return Rest(
+            x, self._values(x, self.terrain.ends), self.terrain.value, slopes, self.terrain.frame
+        )
 
     def _values(self, x: Array, ends: Array) -> Array:
         natural = natural_at_edges(self.likelihood, x, ends)
@@ -97,24 +96,33 @@ class Profiler:
     def pull(self, start: Rest, targets: Array, give: Array) -> Rest | None:
         """Let the springs move the maximum from `start`. None means that it met a spike."""
         sprung = _Sprung(self.likelihood, self.elements, targets, give)
-        axes = self.terrain.axes
-        values, rows = sprung.read(start.x)
-        # The quadratic picture suggests a start, and axes that include the springs.
-        stiff = np.nan_to_num(rows / give[:, None] @ axes)
-        _, stretches, turn = np.linalg.svd(stiff, full_matrices=False)
-        shrunk = axes + axes @ turn.T * (1 / np.sqrt(1 + stretches**2) - 1) @ turn
-        guess = shrunk @ (shrunk.T @ (rows.T @ ((targets - values) / give**2 - start.slopes)))
-        tried = (visit(sprung, start.x + share * guess) for share in (1.0, 0.3, 0.0))
-        x = max(tried, key=lambda point: point.value).x
-
-        if point := quick_climb(sprung, x, shrunk if self.terrain.regular else None):
-            x, values = point.x, sprung.read(point.x)[0]
+        x, frame = self._predict(sprung, start)
+        if frame and (point := quick_climb(sprung, x, frame)):
+            x, ends, frame = point.x, frame.ends, start.frame
         else:
-            summit = maximise(sprung, x, Effort(iterations=100), self.terrain.scale)
+            summit = maximise(sprung, x, Effort(iterations=60), self.terrain.scale)
             if summit.outcome == "unbounded":
                 return None
-            x, values = summit.x, self._values(summit.x, summit.ends)
-        return Rest(x, values, self.likelihood.value(x), (values - targets) / give**2)
+            x, ends, frame = summit.x, summit.ends, summit.frame()
+        values = self._values(x, ends) if ends.any() else sprung.read(x)[0]
+        return Rest(x, values, self.likelihood.value(x), sprung.strain(values) / give, frame)
+
+    def _predict(self, sprung: _Sprung, start: Rest) -> tuple[Array, Frame | None]:
+        """Let the quadratic picture suggest where to start, and axes that include the springs."""
+        if start.frame is None:
+            return start.x, None
+        values, rows = sprung.read(start.x)
+        axes, stiff = (
+            start.frame.axes,
+            np.nan_to_num(rows / sprung.give[:, None] @ start.frame.axes),
+        )
+        _, stretches, turn = np.linalg.svd(stiff, full_matrices=False)
+        axes = axes + axes @ turn.T * (1 / np.sqrt(1 + stretches**2) - 1) @ turn
+        force = -sprung.strain(values) / sprung.give + start.slopes
+        guess = axes @ (force @ rows @ axes)
+        guess /= np.abs(guess[sprung.space.bounded] / 4).max(initial=1.0)
+        tried = (visit(sprung, start.x + share * guess) for share in (1.0, 0.3, 0.0))
+        return max(tried, key=lambda point: point.value).x, replace(start.frame, axes=axes)
 
     def reach(self, start: Rest, values: Array, unit: Array) -> Rest | None:
         """Return the point of the profile at exactly `values`."""
@@ -125,9 +133,9 @@ class Profiler:
                 return None
             rest, miss = found, values - found.values
             if (np.abs(miss) < 2e-3 * unit).all():
-                return Rest(rest.x, values, rest.loglik + rest.slopes @ miss, rest.slopes)
+                return replace(rest, values=values, loglik=rest.loglik + rest.slopes @ miss)
         # The springs could not get there: the values are impossible, or all but.
-        return Rest(start.x, values, -np.inf, start.slopes)
+        return replace(start, values=values, loglik=-np.inf)
 
     def unit(self) -> float:
         """Guess how far the one element must move for the profile to fall by a half."""
@@ -153,39 +161,51 @@ class Profiler:
             return self._limit(side, wanted)
 
     def _limit(self, side: float, wanted: float) -> tuple[float, Rest]:
-        top = best = inside = last = self.top
+        """Run Newton's method on the root of the deviance, kept within a bracket."""
+        top = best = inside = start = self.top
         centre, first = top.values[0], self.unit()
-        aim, unit, outside = centre + side * wanted * first, first, side * np.inf
+        aim, give, outside, error = centre + side * wanted * first, first, side * np.inf, np.inf
         for _ in range(80):
-            give = np.array([_GIVE * unit])
-            rest = self.pull(last, aim - last.slopes * give**2, give)
+            gives = np.array([_GIVE * give])
+            rest = self.pull(start, aim - start.slopes * gives**2, gives)
             if rest is None:
                 return np.nan, best
             best = max(best, rest, key=lambda point: point.loglik)
             value, fall = rest.values[0], -side * rest.slopes[0]
             root = np.sqrt(max(2 * (top.loglik - rest.loglik), 0.0))
-            step = (wanted - root) * root / fall if fall > 0 and root > 1e-4 else np.inf
-            if abs(root - wanted) < 1e-4 and np.isfinite(step):
-                return value + side * step, best
+            # At the end of the element's range, the force is that of the constraint.
+            pinned = abs(value - aim) > give / 2 and self._is_at_end(rest)
+            unit = root / fall if fall > 0 and root > 1e-4 and not pinned else np.inf
+            if abs(root - wanted) < 1e-4 and np.isfinite(unit):
+                return value + side * (wanted - root) * unit, best
             if root > wanted:
                 outside = value
-            elif side * (value - inside.values[0]) <= 1e-12 * abs(value) and fall * unit > 3:
-                # A hard pull moved nothing: this is the end of the element's range.
-                return inside.values[0], best
+            elif pinned and side * (aim - value) > 0:
+                return value, best
             else:
                 inside = rest
 
             here = inside.values[0]
-            gone = max(abs(here - centre), first)
+            gone, width = max(abs(here - centre), first), abs(outside - here)
             if gone > _NEVER * first and np.isinf(outside):
                 return side * np.inf, best
-            if abs(outside - here) <= 1e-10 * max(abs(here), abs(here - centre)):
+            if width <= 4 * abs(np.spacing(here)) + 1e-9 * min(abs(here), abs(here - centre)):
                 return here, best
-            aim, last = value + side * min(step, 9 * gone), rest
-            if not side * here < side * aim < side * outside:
-                aim, last = (
-                    (here + outside) / 2 if np.isfinite(outside) else here + side * gone,
-                    inside,
-                )
-            unit = min(max(abs(aim - here), root / fall if np.isfinite(step) else 0), gone)
+            aim, start = value + side * min((wanted - root) * unit, 9 * gone), rest
+            slow = np.isfinite(width) and abs(root - wanted) > 0.7 * error
+            if slow or not side * here < side * aim < side * outside:
+                aim, start, unit = here + side * min(width / 2, gone), inside, width
+            error = abs(root - wanted)
+            give = min(
+                max(abs(aim - start.values[0]), unit / 10 if unit < np.inf else 0), width, unit
+            )
         return np.nan, best
+
+    def _is_at_end(self, rest: Rest) -> bool:
+        """Say whether the element cannot go further the way that the spring pulls it."""
+        give = np.abs(1 / rest.slopes) / 3
+        further = self.pull(rest, rest.values - 3 * rest.slopes * give**2, give)
+        return further is None or bool(
+            np.abs(further.values - rest.values)
+            <= 4 * np.abs(np.spacing(rest.values)) + 1e-7 * give
+        )

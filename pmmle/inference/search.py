@@ -17,7 +17,7 @@ _WORK = 200_000_000
 
 
 def search(
-    climb: Callable[[Array, bool], Summit],
+    climb: Callable[[Array, Summit | None], Summit],
     first: Array,
     propose: Callable[[Summit], Iterator[Array]],
     starts: int | None,
@@ -27,11 +27,11 @@ def search(
 ) -> tuple[Summit, tuple[Start, ...]]:
     """Return the best summit, and where each start ended.
 
-    `climb` takes a start and whether to be thorough, and `cost` is that of one evaluation, in
+    `climb` takes a start and the best summit so far, if it is to be a quick try, and `cost` is that of one evaluation, in
     cells of data. A spike of infinite likelihood is the answer
     for constant data, but in a mixture it is never preferred to a proper maximum.
     """
-    summits = [climb(first, True)]
+    summits = [climb(first, None)]
     most = starts or _MOST
 
     def best() -> Summit:
@@ -46,7 +46,7 @@ def search(
             size = _ROUND if starts or cost * summits[0].evaluations * _ROUND < _WORK else 1
             batch = islice(propose(best()), min(size, most - len(summits)))
             quiet = Runner(runner.executor, progressbar=False)
-            for summit in quiet.map(partial(climb, thorough=False), batch, ""):  # type: ignore[call-arg]
+            for summit in quiet.map(partial(climb, rival=best()), batch, ""):  # type: ignore[call-arg]
                 summits.append(summit)
                 yield None
 
@@ -55,7 +55,7 @@ def search(
     winner = best()
     if winner.outcome == "stopped" and winner is not summits[0]:
         place = next(i for i, summit in enumerate(summits) if summit is winner)
-        summits[place] = winner = climb(winner.x, True)
+        summits[place] = winner = climb(winner.x, None)
     return winner, tuple(Start(s.value, len(s.path) - 1, s.outcome) for s in summits)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmmle.inference.curvature import Curvature
+from pmmle.inference.curvature import SATURATED, Curvature, blur
 from pmmle.inference.differences import EPS
 from pmmle.likelihood import Array, Objective
 
@@ -25,7 +25,8 @@ class Point:
 
 def visit(objective: Objective, x: Array) -> Point:
     """Evaluate `x`, with its logs and logits kept in range."""
-    x = np.where(objective.space.bounded, x.clip(-FARTHEST, FARTHEST), x)
+    space = objective.space
+    x = np.where(space.bounded, x.clip(-FARTHEST, np.where(space.ceiling, SATURATED, FARTHEST)), x)
     value = objective.value(x) if np.isfinite(x).all() else np.nan
     return Point(x, value if np.isfinite(value) else -np.inf)
 
@@ -107,13 +108,18 @@ def fine_step(
     x = here.x + curvature.newton(gradient)
     value, slopes = objective.gradient(x)
     closer = curvature.distance(slopes) < shrink * curvature.distance(gradient)
-    if closer and value > here.value - 1e-7 - 100 * rounding(value):
+    if closer and value > here.value - 1e-7 - 100 * (rounding(value) + blur(x, curvature.scale)):
         return Point(x, value), slopes
     return None
 
 
 def bfgs(
-    objective: Objective, here: Point, basis: Array, iterations: int, close: float = 0.0
+    objective: Objective,
+    here: Point,
+    basis: Array,
+    iterations: int,
+    close: float = 0.0,
+    noise: float = 0.0,
 ) -> tuple[Point, bool]:
     """Run BFGS along the columns of `basis`, and say whether it came `close` to a maximum.
 
@@ -122,12 +128,12 @@ def bfgs(
     """
     inverse = np.eye(basis.shape[1])
     slope = objective.gradient(here.x)[1] @ basis
-    slack = 10 * rounding(here.value) if close else 0.0
+    slack, close = (10 * (rounding(here.value) + noise), close + 30 * noise**2) if close else (0, 0)
     for _ in range(iterations):
         way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
         if max(slope @ way, slope @ slope) <= close:
             return here, True
-        for _ in range(6 if close else 45):
+        for _ in range(8 if close else 45):
             x = here.x + basis @ (length * way)
             value, gradient = objective.gradient(x)
             if not here.value + 1e-6 * length * (slope @ way) - slack < value < np.inf:

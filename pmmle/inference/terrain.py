@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmmle.inference.curvature import LEVEL, information, reach
-from pmmle.inference.maximiser import Summit
+from pmmle.inference.maximiser import Frame, Summit
 from pmmle.inference.probes import jitter
 from pmmle.inference.steps import FARTHEST, Point, visit
 from pmmle.likelihood import Array, Likelihood, Objective
@@ -45,6 +45,7 @@ class Terrain:
     finite_limit: bool
     shortfall: float
     scale: Array
+    frame: Frame | None
 
     @property
     def regular(self) -> bool:
@@ -84,6 +85,7 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
         finite_limit=summit.outcome in ("converged", "drifting") and bool(running.size),
         shortfall=float(np.abs(summit.gradient[curvature.numb]).sum()),
         scale=curvature.scale,
+        frame=summit.frame() and Frame(axes, curvature.scale, ends),
     )
 
 

@@ -44,8 +44,10 @@ class Examination:
             name: np.full(np.shape(v), OK, STATUS_DTYPE) for name, v in self.peak.params.items()
         }
         spread = self._lengths(terrain.axes)
-        if not terrain.regular or not all((part > 0).all() for part in spread.values()):
+        if not terrain.regular:
             self._mark(status)
+        for name, constant in self.likelihood.constants().items():
+            status[name][constant] = FIXED
         valid = terrain.converged or terrain.finite_limit
         se = {name: np.where(valid & (status[name] == OK), spread[name], np.nan) for name in status}
         converged = terrain.converged and terrain.value - self.peak.loglik < 1e-4
@@ -59,7 +61,6 @@ class Examination:
         walls, edges = self._lengths(terrain.walls), self._lengths(terrain.edges)
         at_edge = natural_at_edges(self.likelihood, x, terrain.ends)
         near_edge = self.likelihood.natural(_inside_edges(x, terrain.ends))
-        constant = self.likelihood.constants()
         for name, marks in status.items():
             whole = np.sqrt(inside[name] ** 2 + level[name] ** 2 + running[name] ** 2)
             # What has no freedom left inside, yet moves with an edge, lies on that edge.
@@ -70,7 +71,6 @@ class Examination:
             marks[(level[name] > _DEPENDS * whole) & (marks == OK)] = UNIDENTIFIED
             marks[running[name] > _DEPENDS * whole] = UNBOUNDED
             marks[np.isinf(at_edge[name]) & np.isfinite(near_edge[name])] = UNBOUNDED
-            marks[constant.get(name, False)] = FIXED
 
     def spread(self, root: Array, status: Values) -> Values:
         """Return the standard errors that follow from a covariance ``root @ root.T``."""

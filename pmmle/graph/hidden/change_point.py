@@ -7,8 +7,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
 
 from pmmle.graph.density import Density
-from pmmle.graph.roles import depends_on
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.likelihood import Array, Values
 
 _COMPARISONS = (ps.LT, ps.LE, ps.GT, ps.GE)
@@ -49,7 +48,7 @@ def running_totals(
     prior = pt.vectorize(
         lambda state: graph_replace(scalars, {hidden: state}, strict=False), "()->()"
     )
-    table = before[split] + after[split] + prior(states.astype(hidden.dtype))
+    table = before[split] + after[split] + prior(pt.as_tensor(states.astype(hidden.dtype)))
 
     # That takes each row to see only its own comparison. Check it against the model itself.
     [values] = density.at([table], point)

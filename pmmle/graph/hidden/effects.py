@@ -9,8 +9,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pmmle.graph.density import Density
 from pmmle.graph.roles import Roles, parents_of
-from pmmle.graph.snapshot import Tensor
-from pmmle.graph.supports import like
+from pmmle.graph.tensor import Tensor, distribution_name, like
 from pmmle.likelihood import Array, Values
 
 
@@ -63,7 +62,7 @@ def effects_of(density: Density, roles: Roles, start: Values) -> Effects:
 
 
 def _standard_kind(density: Density, roles: Roles, rv: Tensor) -> str | None:
-    kind = getattr(getattr(rv.owner.op, "core_op", rv.owner.op), "name", None)
+    kind = distribution_name(rv)
     known = ["normal"] if isinstance(rv.type, XTensorType) else ["normal", "multivariate_normal"]
     plain_normal = kind in known and density.model.rvs_to_transforms[rv] is None
     is_mixed = parents_of(density.model, rv.owner.inputs) & set(roles.discrete)

@@ -95,26 +95,29 @@ class Laplace(Objective):
         last, size = self._last, len(x)
         if last is not None and np.array_equal(last.point[:size], x):
             return last
-        mode = self._climb(np.concatenate([x, last.point[size:]])) if last else None
-        mode = mode or self._climb(np.concatenate([x, self.structure.start]))
+        mode = self._climb(np.concatenate([x, last.point[size:]]), last.factor) if last else None
+        mode = mode or self._climb(np.concatenate([x, self.structure.start]), None)
         self._last = mode or last
         return mode
 
-    def _climb(self, point: Array) -> Mode | None:
-        joint, size = self.joint, self.space.size
+    def _climb(self, point: Array, factor: Factor | None) -> Mode | None:
+        """Take Newton steps. A `factor` from nearby serves for as long as it converges quickly."""
+        joint, size, quadratic = self.joint, self.space.size, self.structure.quadratic
         value, gradient = joint.exact_gradient(point) or (-np.inf, point)
-        factor, previous = None, np.inf
+        fresh, proper, previous = False, False, np.inf
         for _ in range(100):
             if not np.isfinite(value + gradient.sum()):
                 return None
-            if factor is None or not self.structure.quadratic:
-                factor, proper = self._factor(point)
-                if factor is None:
-                    return None
-            step = factor.solve(gradient[size:])
-            distance = gradient[size:] @ step
+            slope = gradient[size:]
+            stale = slope @ factor.solve(slope) if factor else np.inf
+            if not fresh and (quadratic or not 1e-20 < stale < min(previous / 100, 1e-2)):
+                (factor, proper), fresh = self._factor(point), True
+            if factor is None:
+                return None
+            step = factor.solve(slope)
+            distance = slope @ step
             # The determinant feels an error in the mode to first order, so go on to rounding.
-            if distance < 1e-20 or (distance < 1e-6 and distance > previous / 4):
+            if fresh and (distance < 2e-20 or previous / 4 < distance < 1e-6):
                 return Mode(point, value, gradient, factor) if proper else None
             for share in 0.3 ** np.arange(25):
                 trial = np.concatenate([point[:size], point[size:] + share * step])
@@ -123,7 +126,7 @@ class Laplace(Objective):
                     break
             else:
                 return None
-            point, (value, gradient), previous = trial, found, distance
+            point, (value, gradient), previous, fresh = trial, found, distance, quadratic
         return None
 
     def _factor(self, point: Array) -> tuple[Factor | None, bool]:
@@ -140,29 +143,42 @@ class Laplace(Objective):
 
     def value(self, x: Array) -> float:
         mode = self.mode(x)
-        if mode is None:
-            return -np.inf
+        return -np.inf if mode is None else self._value_at(mode)
+
+    def _value_at(self, mode: Mode) -> float:
         size = len(self.structure.start)
         return float(mode.value + (size * np.log(2 * np.pi) - mode.factor.log_determinant()) / 2)
 
     def gradient(self, x: Array) -> tuple[float, Array]:
-        mode, joint, pattern = self.mode(x), self.joint, self.structure.pattern
+        mode = self.mode(x)
         if mode is None:
             return -np.inf, np.full(len(x), np.nan)
-        if (third := joint.derivatives.information_slopes) is None:
-            return difference_gradient(self.value, x)
-        # The slope of log det A is the trace of its inverse times the slope of A.
-        weights = pattern.weights(mode.factor.inverse_at(pattern.rows, pattern.columns))
-        stacks = _padded(mode.point, pattern.seeds), _padded(mode.point, weights)
-        direct = mode.gradient - joint.run_stacked(third, mode.point, *stacks)[0].sum(axis=1) / 2
+        direct = mode.gradient - self._determinant_slope(mode) / 2
         # The mode moves with the parameters, too.
         shift = mode.factor.solve(direct[len(x) :])
-        slopes = (direct - _products(joint, mode.point, shift[:, None])[:, 0])[: len(x)]
-        return (
-            (self.value(x), slopes)
-            if np.isfinite(slopes).all()
-            else difference_gradient(self.value, x)
-        )
+        slopes = (direct - _products(self.joint, mode.point, shift[:, None])[:, 0])[: len(x)]
+        if not np.isfinite(slopes).all():
+            return difference_gradient(self.value, x)
+        return self._value_at(mode), slopes
+
+    def _determinant_slope(self, mode: Mode) -> Array:
+        """Differentiate log det A: the trace of the inverse of A times the slope of A.
+
+        For each seed v that is a third derivative along v and some w. It is the change in the
+        Hessian's product with v over a short step along w, which needs no further graph.
+        """
+        pattern, point = self.structure.pattern, mode.point
+        inverse = mode.factor.inverse_at(pattern.rows, pattern.columns)
+        spreads = np.sqrt(inverse[pattern.rows == pattern.columns])
+        slope = np.zeros(len(point))
+        for seed, way in zip(pattern.seeds.T, pattern.weights(inverse).T, strict=True):
+            length = (1.0 if self.structure.quadratic else 3e-4) / np.abs(way / spreads).max()
+            step = length * _padded(point, way[:, None])[:, 0]
+            ahead, behind = (
+                _products(self.joint, point + k * step, seed[:, None]) for k in (1, -1)
+            )
+            slope += (ahead - behind)[:, 0] / (2 * length)
+        return slope
 
     def check(self, x: Array, names: list[str]) -> None:
         """Make sure that the pattern, found elsewhere, is that of the Hessian at `x` too."""

@@ -12,7 +12,7 @@ from pmmle.errors import FitError, listing
 from pmmle.graph.density import uses
 from pmmle.graph.derivatives import Joint
 from pmmle.graph.labels import describe
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array, Variable
 
 if TYPE_CHECKING:

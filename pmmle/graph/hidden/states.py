@@ -7,8 +7,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import InputError
 from pmmle.graph.density import Density
-from pmmle.graph.roles import depends_on
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor, depends_on, distribution_name
 from pmmle.likelihood import Array, Values
 
 # Which inputs of each distribution, counted from the end, are its smallest and largest value.
@@ -18,7 +17,7 @@ _RANGES = {"discrete_uniform": (-2, -1), "binomial": (None, -2), "beta_binomial"
 def states_of(density: Density, rv: Tensor, start: Values) -> Array:
     """List every value that some element of `rv` can take."""
     node = rv.owner
-    kind = getattr(getattr(node.op, "core_op", node.op), "name", None)
+    kind = distribution_name(rv)
     if kind == "bernoulli":
         return np.arange(2)
     if kind == "categorical":
@@ -40,7 +39,7 @@ def states_of(density: Density, rv: Tensor, start: Values) -> Array:
             "random variable. Give it a constant range, and exclude values with a Potential."
         )
     values = density.at(ends, start)
-    return np.arange(np.min(values[0]) if len(values) == 2 else 0, np.max(values[-1]) + 1)
+    return np.arange(int(np.min(values[0])) if len(values) == 2 else 0, int(np.max(values[-1])) + 1)
 
 
 def owners(rows: Callable[[Array], Array], states: Array, size: int) -> Array | None:

@@ -5,9 +5,8 @@ from pymc.model.fgraph import model_potential
 from pytensor.graph.replace import graph_replace
 
 from pmmle.graph.program import Program
-from pmmle.graph.roles import depends_on
 from pmmle.graph.snapshot import graph_of, model_of
-from pmmle.graph.supports import plain
+from pmmle.graph.tensor import depends_on, plain
 
 
 def summed_out(program: Program) -> pm.Model:

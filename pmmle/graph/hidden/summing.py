@@ -19,8 +19,7 @@ from pmmle.graph.compiling import without_c
 from pmmle.graph.density import Density
 from pmmle.graph.hidden.change_point import running_totals
 from pmmle.graph.hidden.states import owners, states_of
-from pmmle.graph.roles import depends_on
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.graph.tidying import tidy
 from pmmle.likelihood import Array, Values
 
