@@ -165,7 +165,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def params_(self) -> xr.Dataset:
         """The parameters by class: the smoothed estimates, or the posterior means.
 
-        Columns that are ignored, being constant, hold NaN.
+        Columns that are ignored, being constant, hold NaN; a part with no others is left out.
         """
         rule = self._fitted()
         training, values = rule.training, rule.estimates()

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from pmmle.data.columns import library_of, plain
+from pmmle.data.schema import Schema, warn_of_lookalikes
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import Family, Mixture
 from pmmle.families.conjugate.prior import Choice
@@ -122,6 +123,8 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
         raise InputError(f"y must be one column of labels, but has {y.ndim} dimensions.")
     labels = _labels(_distinct(y) if lazy else y)
     known = _sorted(labels if classes is None else _labels(classes))
+    if known.dtype.kind in "OU":
+        warn_of_lookalikes(Schema(["y"], (), True, True, ["y"], {0: tuple(known.tolist())}))
     if not lazy:
         return known, _positions(labels, known)
     _positions(labels, known)
@@ -137,7 +140,7 @@ def _distinct(y: Any) -> Any:
 
 def _labels(y: Any) -> Array:
     """Return labels as a flat array, and refuse gaps and measurements."""
-    labels = np.asarray(y)
+    labels = np.array(y.tolist(), dtype=object) if np.ma.is_masked(y) else np.asarray(y)
     if labels.dtype.kind in "US" and isinstance(y, list | tuple):
         # NumPy turns a NaN or a number beside a string into text.
         objects = np.asarray(y, dtype=object)

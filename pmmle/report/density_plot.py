@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pmmle.data import Block
-from pmmle.errors import InputError, unknown_name
+from pmmle.errors import InputError, listing, unknown_name
+from pmmle.families import MvNormal
 from pmmle.families.bound import BoundFamily
 from pmmle.families.categorical import CategoricalDensity, MultinomialDensity
 from pmmle.families.conjugate.law import split
@@ -32,6 +33,9 @@ from pmmle.report.marks import (
 )
 
 MOST_PANELS, MOST_ROWS, MOST_POINTS = 12, 100_000, 3000
+
+# The grid of a pair is made of whole rows, so it is drawn only up to this many columns.
+MOST_PAIRED = 1000
 
 # A model's density is read off this many simulated values, or this many data sets if fewer.
 SIMULATED_VALUES, SIMULATED_SETS = 400_000, 2000
@@ -75,7 +79,8 @@ def _plot_family(
     rows = likelihood.data.sample(MOST_ROWS, np.random.default_rng(DEFAULT_SEED)).block()
     owners = {int(j): part for part in parts for j in part.columns}
     chosen = _chosen(names, wanted)
-    paired = len(chosen) == 2 and not any(owners[j].density.discrete for j in chosen)
+    paired = len(set(chosen)) == len(chosen) == 2 and len(names) <= MOST_PAIRED
+    paired &= not any(owners[j].density.discrete for j in chosen)
     figure, axes = panels(len(chosen) + paired, most_across=4 if len(chosen) > 9 else 3)
     for ax, j in zip(axes, chosen, strict=False):
         if isinstance((part := owners[j]).density, MultinomialDensity):
@@ -92,14 +97,17 @@ def marginal(bound: BoundFamily, params: Values, columns: Sequence[int], points:
     """Return each component's weighted density at `points` (rows × `columns`), the rest missing."""
     logs = np.zeros((len(params["w"]), len(points)))
     for part in split(bound.density, len(bound.schema.names)):
-        cells = np.full((len(points), len(part.columns)), np.nan)
-        for j, values in zip(columns, points.T, strict=True):
-            cells[:, part.columns == j] = values[:, None]
-        if not np.isnan(cells).all():
-            block = Block(cells)
-            logs += part.density.scorer(part.inner(params))(block) + part.density.log_constant(
-                block
-            )
+        if not (used := [i for i, j in enumerate(columns) if j in part.columns]):
+            continue
+        at = np.array([np.flatnonzero(part.columns == columns[i]).item() for i in used])
+        density, own = part.density, part.inner(params)
+        if density.fills_gaps:  # Filling in all the other columns would cost their number cubed.
+            density, cells = MvNormal().bind(bound.schema.select(at, flat=False)), points[:, used]
+            own = {"mu": own["mu"][:, at], "cov": own["cov"][:, at][..., at]}
+        else:
+            cells = np.full((len(points), len(part.columns)), np.nan)
+            cells[:, at] = points[:, used]
+        logs += density.scorer(own)(Block(cells)) + density.log_constant(Block(cells))
     return np.asarray(params["w"][:, None] * np.exp(logs))
 
 
@@ -179,6 +187,11 @@ def _plot_overview(
 
 def _plot_model(likelihood: Any, params: Values, wanted: Sequence[Any] | None) -> Figure:
     """Pool the rows of each observed variable, and draw what the fit simulates for them."""
+    if likelihood.potentials:
+        raise InputError(
+            "plot needs observed variables, and this likelihood has a Potential "
+            f"({listing(likelihood.potentials)}), which has no data to draw. Use plot_profile."
+        )
     rng = np.random.default_rng(DEFAULT_SEED)
     sets = [likelihood.simulate(params, rng)]
     observed: Values = likelihood.observed

@@ -58,8 +58,10 @@ def _class_measures(measures: Mapping[str, float]) -> Iterator[str]:
 def _starts_note(estimate: Estimate) -> Iterator[str]:
     starts, best = estimate.peak.starts, estimate.peak.loglik
     if len(starts) > 1:
-        reached = sum(abs(start.loglik - best) <= 1e-4 + 1e-10 * abs(best) for start in starts)
-        yield f"{reached} of {len(starts)} starts ended at this value; see fit.starts."
+        reached = sum(abs(start.loglik - best) <= 0.01 + 1e-10 * abs(best) for start in starts)
+        stopped = sum(start.outcome == "stopped" for start in starts)
+        early = f" ({stopped} were stopped early)" if stopped else ""
+        yield f"Best of {len(starts)} starts{early}; {reached} reached this peak. See fit.starts."
 
 
 def _estimates(estimate: Estimate) -> Iterator[Block]:

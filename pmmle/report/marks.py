@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pmmle.likelihood import Array
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal
+from pmmle.report.numbers import counted
 
 MOST_BARS, MOST_BINS, MOST_TICKS, MOST_LEGEND = 40, 60, 20, 12
 
@@ -31,6 +32,13 @@ class Sample(NamedTuple):
 
     def quantiles(self, *shares: float) -> Array:
         return np.quantile(self.values, shares, weights=self.weights, method="inverted_cdf")
+
+    def bulk(self) -> tuple[float, float]:
+        """Return the range of the values, but for outliers that would dwarf it."""
+        low, high = self.quantiles(0.005, 0.995)
+        reach = high - low or np.inf
+        near = self.values[(self.values >= low - reach) & (self.values <= high + reach)]
+        return float(near.min()), float(near.max())
 
     def shares(self, points: Array) -> Array:
         """Return the share of the weight at each of some consecutive whole numbers."""
@@ -63,10 +71,8 @@ def whole_numbers(values: Array) -> bool:
 
 
 def curve_grid(sample: Sample, floor: float, size: int = 400) -> Array:
-    """Return points that span the sample with a margin, but for outliers that would dwarf it."""
-    low, high = sample.quantiles(0.005, 0.995)
-    reach = high - low or np.inf
-    low, high = max(sample.values.min(), low - reach), min(sample.values.max(), high + reach)
+    """Return points that span the bulk of the sample, with a margin."""
+    low, high = sample.bulk()
     margin = 0.12 * (high - low) or 0.5 * abs(low) or 1.0
     return np.linspace(max(low - margin, floor), high + margin, size)
 
@@ -74,7 +80,7 @@ def curve_grid(sample: Sample, floor: float, size: int = 400) -> Array:
 def draw_curves(ax: Axes, sample: Sample, points: Array, fitted: Array) -> None:
     """Draw a histogram, each component's weighted density (components × points), and their sum."""
     count = int(np.clip(2 * sample.weights.sum() ** 0.4, 5, MOST_BINS))
-    low, high = max(sample.values.min(), points[0]), min(sample.values.max(), points[-1])
+    low, high = sample.bulk()
     low, high = (low, high) if low < high else (points[0], points[-1])
     edges = np.linspace(low, high, count + 1)
     if whole_numbers(sample.values) and high - low >= count:
@@ -86,6 +92,8 @@ def draw_curves(ax: Axes, sample: Sample, points: Array, fitted: Array) -> None:
     for k, curve in enumerate(fitted if len(fitted) > 1 else ()):
         ax.plot(points, curve, "--", color=group_colour(k), linewidth=1.2, label=f"component {k}")
     ax.set_ylabel("density")
+    if far := sample.weights[(sample.values < edges[0]) | (sample.values > edges[-1])].sum():
+        ax.set_title(f"{counted(far, 'far value')} not shown", fontsize="small", loc="right")
 
 
 def draw_bars(ax: Axes, points: Array, shares: Array, fitted: Array) -> None:

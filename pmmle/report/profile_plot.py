@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.interpolate import RectBivariateSpline
 from scipy.stats import chi2
 
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal, panels
@@ -56,6 +57,11 @@ def _draw_regions(ax: Axes, profile: pd.DataFrame, values: list[float], prob: fl
     # The root of the deviance is nearly a cone, which straight lines interpolate well.
     surface = np.full((len(down), len(across)), np.nan)
     surface[j, i] = np.sqrt(deviance.clip(0))
+    if np.isfinite(surface).all() and min(surface.shape) > 3:
+        # A spline rounds off the corners that so coarse a grid would leave.
+        spline = RectBivariateSpline(down, across, np.log1p(surface**2 / 20))
+        across, down = (np.linspace(axis[0], axis[-1], 150) for axis in (across, down))
+        surface = np.sqrt(20 * np.expm1(spline(down, across).clip(0)))
     surface = np.ma.masked_invalid(surface)
     names = {math.sqrt(chi2.ppf(p, 2)): f"{100 * p:g}%" for p in sorted({*REGIONS, prob})}
     fills = [(FIT_COLOUR, 0.4 / (1 + depth)) for depth in range(len(names))]

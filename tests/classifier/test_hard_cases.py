@@ -171,6 +171,11 @@ def test_a_row_with_only_a_label_counts_towards_the_class_prior():
     assert classifier.fits_["A"].n_obs == 2
 
 
+def test_labels_that_look_alike_get_a_warning():
+    with pytest.warns(pmmle.FitWarning, match="'Yes ' and 'yes' in column 'y'"):
+        Classifier(Bernoulli()).fit([[0], [1], [0]], ["yes", "Yes ", "no"])
+
+
 def test_an_unseen_level_is_refused_or_taken_as_missing():
     table, y = pd.DataFrame({"colour": list("rrgb"), "size": list("sssl")}), [0, 0, 1, 1]
     new = pd.DataFrame({"size": ["s"], "colour": ["mauve"]})
@@ -213,12 +218,13 @@ def test_bad_settings_are_refused_and_change_nothing(options, message):
         (["a", "a", np.nan, "b"], "no label in row 2"),
         (pd.Series([1, None, 2, 2], dtype="Int64"), "no label in row 1"),
         (pd.Series(["a", "a", "b", None], dtype="category"), "no label in row 3"),
+        (np.ma.masked_equal([0, 1, -9, 1], -9), "no label in row 2"),
         ([0.5, 1, 1, 2], "0.5 in row 0.*continuous"),
         ([1, "1", 2, 2], "mixes labels"),
         ([0, 1, 1], "3 labels for 4 rows"),
         (np.eye(4), "1d array"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_labels_are_refused(y, message):
     with pytest.raises(InputError, match=message):

@@ -116,6 +116,12 @@ def test_wide_and_paired_columns_can_be_plotted():
     assert (joint.get_xlabel(), joint.get_ylabel()) == ("0", "7")
 
 
+def test_a_far_value_is_counted_rather_than_drawn():
+    [ax] = pmmle.fit(pmmle.Normal(), [*np.linspace(-1, 1, 500), 1e4]).plot().axes
+    assert ax.get_xlim()[1] < 2
+    assert ax.get_title("right") == "1 far value not shown"
+
+
 def test_a_models_plot_pools_the_rows(regression):
     fit = regression[1]
     x, density = fitted_line(fit.plot().axes[0])

@@ -23,7 +23,7 @@ from pmmle.families.conjugate.law import Law
 from pmmle.families.conjugate.prior import Prior
 from pmmle.families.domains import Simplexes
 from pmmle.families.parameter import Coords, Parameter
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array, Values
 
 type Tensors = dict[str, Tensor]

@@ -22,7 +22,7 @@ from pmmle.families.parameter import refuse_if_huge
 from pmmle.families.rates import ExponentialDensity, PoissonDensity
 from pmmle.families.simulation import simulate
 from pmmle.graph.from_family.parameters import Tensors, half_logdet, is_plain
-from pmmle.graph.snapshot import Tensor
+from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array
 
 NAME = "x"
