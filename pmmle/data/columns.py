@@ -129,6 +129,8 @@ def parse_number(label: object) -> float | None:
         return np.nan
     if isinstance(label, np.timedelta64) or not isinstance(label, str | Real | Decimal):
         return None
+    if isinstance(label, str) and label.strip().lower() in ("true", "false"):
+        return float(label.strip().lower() == "true")
     try:
         return float(label.replace("−", "-") if isinstance(label, str) else label)
     except (ValueError, OverflowError):

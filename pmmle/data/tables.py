@@ -88,6 +88,9 @@ def open_table(data: Any) -> Table:
         return _frame(data, library) if hasattr(data, "columns") else _series(data, library)
     if isinstance(data, Mapping):
         return _mapping(data)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _mapping({name: [row.get(name) for row in data] for name in names})
     return _array(_as_array(data))
 
 

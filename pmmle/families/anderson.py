@@ -12,7 +12,7 @@ from pmmle.families.domains import FLOOR
 from pmmle.likelihood import Array
 
 # How many steps are remembered.
-MEMORY = 6
+MEMORY = 10
 
 ROUNDING = 8 * float(np.finfo(float).eps)
 AT_FLOOR = 3 * FLOOR**0.5
@@ -34,8 +34,8 @@ class Anderson:
         self.plain = np.ones(count, dtype=bool)
         self._changes = np.empty((count, 2 * MEMORY, size))
         # Steps remembered; the longest move allowed, in EM steps; the longest lately needed; the
-        # last promise.
-        self._pace = np.tile([0.0, 4.0, 1.0, 0.0], (count, 1))
+        # last promise; the last move.
+        self._pace = np.tile([0.0, 4.0, 1.0, 0.0, 1.0], (count, 1))
         self._work, self._system = np.empty((3, size)), np.empty((MEMORY, MEMORY + 1))
 
     def advance(
@@ -81,7 +81,7 @@ def _advance(
         if not kept[a]:  # Fall back on the plain step, and start to learn again.
             for i in range(size):
                 trial[run, i] = ahead[run, i]
-            pace[run, 0], pace[run, 1] = 0.0, max(2.0, pace[run, 1] / 8)
+            pace[run, 0], pace[run, 1] = 0.0, max(2.0, pace[run, 4] / 2)
             plain[run] = True
             continue
 
@@ -124,17 +124,16 @@ def _advance(
             length += move[i] * move[i] * metric[i]
             step_length += step[i] * step[i] * metric[i]
         reach, limit = np.sqrt(length / step_length), pace[run, 1]
-        # A move against the step leads to a saddle: leave it by a long plain step instead.
-        forward = along > 0 and reach < np.inf
-        shrink = min(1.0, limit / reach)
-        pace[run, 1] = min(limit * (2.0 if not forward else 4.0 if reach > limit else 1.0), 1e6)
+        # A move against the step leads to a saddle: go the other way instead.
+        forward = along > 0
+        shrink = min(1.0, limit / reach) * (1 if forward else -1)
+        pace[run, 4] = min(reach, limit)
+        pace[run, 1] = min(limit * (2.5 if reach > limit else 1.0), 1e6)
         pace[run, 2] = max(min(reach, 1e6) if forward else limit, 0.8 * pace[run, 2], 1.0)
         left = stride = 0.0
         for i in range(size):
             image = ahead[run, i]
-            point = (
-                image + shrink * (move[i] - step[i]) if forward else image + (limit - 1) * step[i]
-            )
+            point = image + shrink * (move[i] - step[i])
             if edges[i] and point < 0.1 * image:  # Approach 0 only as EM does, and gradually.
                 point = image if step[i] > 0 else 0.1 * image
             trial[run, i] = point if metric[i] > 0 else image

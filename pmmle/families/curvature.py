@@ -1,7 +1,7 @@
 """Second derivatives and score products of a mixture, from those of its components.
 
 The observed information is that of the complete data, less the variance of the complete-data score
-over the hidden labels: Louis (1982), Journal of the Royal Statistical Society B 44, 226-233.
+over the hidden labels and cells: Louis (1982), Journal of the Royal Statistical Society B 44, 226-233.
 """
 
 from __future__ import annotations
@@ -45,20 +45,20 @@ def information(bound: BoundFamily, params: Values, step: Expectation, data: Dat
         result[np.ix_(*[_places(bound, k)] * 2)] += own[np.ix_(estimated, estimated)]
     if (count := bound.n_components) > 1:
         result[:count, :count] += bound.simplex.curvature(params["w"], step.counts.sum())
-        result -= _reduce(_label_variance, bound, params, data, None)
+        result -= _reduce(_label_variance, bound, params, data)
+    if bound.density.fills_gaps and data.missing:
+        result -= _reduce(_gap_variance, bound, params, data)
     return result
 
 
 @quietly
 def score_products(bound: BoundFamily, params: Values, data: Data, directions: Array) -> Array:
     """Sum the outer products of the rows' scores along `directions`."""
-    return _reduce(_score_products, bound, params, data, directions)
+    return _reduce(partial(_score_products, directions), bound, params, data)
 
 
-def _reduce(
-    job: Callable[..., Array], bound: BoundFamily, params: Values, data: Data, extra: Array | None
-) -> Array:
-    each = partial(job, bound, params, bound.density.scorer(params), extra)
+def _reduce(job: Callable[..., Array], bound: BoundFamily, params: Values, data: Data) -> Array:
+    each = partial(job, bound, params, bound.density.scorer(params))
     result: Array = data.reduce(each, bound.space.size, min(bound.space.size, 1024))
     return result
 
@@ -91,9 +91,7 @@ def _memberships(params: Values, scorer: Scorer, block: Block) -> Array:
 
 
 @quietly
-def _label_variance(
-    bound: BoundFamily, params: Values, scorer: Scorer, _: None, block: Block
-) -> Array:
+def _label_variance(bound: BoundFamily, params: Values, scorer: Scorer, block: Block) -> Array:
     size, root = bound.space.size, np.sqrt(block.weights)
     result, mean = np.zeros((size, size)), np.zeros((size, len(block)))
     for k, share in enumerate(np.sqrt(_memberships(params, scorer, block))):
@@ -106,8 +104,17 @@ def _label_variance(
 
 
 @quietly
+def _gap_variance(bound: BoundFamily, params: Values, scorer: Scorer, block: Block) -> Array:
+    result, estimated = np.zeros((bound.space.size,) * 2), _estimated(bound)
+    for k, share in enumerate(_memberships(params, scorer, block)):
+        lost = bound.density.lost_information(block, share * block.weights, component(params, k))
+        result[np.ix_(*[_places(bound, k)] * 2)] += lost[np.ix_(estimated, estimated)]
+    return result
+
+
+@quietly
 def _score_products(
-    bound: BoundFamily, params: Values, scorer: Scorer, directions: Array, block: Block
+    directions: Array, bound: BoundFamily, params: Values, scorer: Scorer, block: Block
 ) -> Array:
     mean = np.zeros((directions.shape[1], len(block)))
     for k, share in enumerate(_memberships(params, scorer, block)):

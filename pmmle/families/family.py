@@ -108,6 +108,10 @@ class Density[S: Statistics](ABC):
     def information(self, stats: S, params: Values) -> Array:
         """Return minus the Hessian of `loglik` for one component, over all free coordinates."""
 
+    def lost_information(self, block: Block, weights: Array, params: Values) -> Array:
+        """Return what `information` overstates because `statistics` filled these rows' gaps."""
+        return np.zeros((sum(each.domain.size for each in self.parameters),) * 2)
+
     @abstractmethod
     def scores(self, block: Block, params: Values) -> Array:
         """Return each row's gradient for one component (rows × all free coordinates)."""

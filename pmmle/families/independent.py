@@ -176,6 +176,14 @@ class IndependentDensity(Density[Parts]):
         each = (p.density.information(own, p.inner(params)) for p, own in self._with(stats))
         return np.asarray(block_diag(*each))
 
+    def lost_information(self, block: Block, weights: Array, params: Values) -> Array:
+        from scipy.linalg import block_diag
+
+        each = (
+            p.density.lost_information(own, weights, p.inner(params)) for p, own in self._on(block)
+        )
+        return np.asarray(block_diag(*each))
+
     def scores(self, block: Block, params: Values) -> Array:
         return np.hstack([p.density.scores(own, p.inner(params)) for p, own in self._on(block)])
 

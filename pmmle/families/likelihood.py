@@ -116,7 +116,7 @@ class FamilyLikelihood(Likelihood):
         return self.value(x), curvature.gradient(self.bound, *self._expect(x))
 
     def information(self, x: Array, directions: Array) -> Array | None:
-        if len(x) > MOST_DENSE or (self.bound.density.fills_gaps and self._data.missing):
+        if len(x) > MOST_DENSE:
             return None
         data = self._data if self.closed else self._folded
         return np.asarray(curvature.information(self.bound, *self._expect(x), data) @ directions)

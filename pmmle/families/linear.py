@@ -76,11 +76,6 @@ def affine_scorer(slope: Array, intercept: Array | None) -> Scorer:
     return partial(_linear_terms, slope.shape[:-1], by_column, constants, total)
 
 
-def linear_terms(slope: Array, intercept: Array | None, block: Block) -> Array:
-    """Score one block."""
-    return affine_scorer(slope, intercept)(block)
-
-
 def _linear_terms(
     lead: tuple[int, ...], by_column: Array, constants: Array | None, total: Any, block: Block
 ) -> Array:

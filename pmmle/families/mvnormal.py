@@ -17,7 +17,7 @@ from pmmle.families.family import Density, Family, Scorer, flat_stack
 from pmmle.families.linalg import diagonal, factorise, whiten
 from pmmle.families.normal import HALF_LOG_2PI, ROUNDING, Gaussian, NormalDensity
 from pmmle.families.parameter import Parameter, refuse_if_huge
-from pmmle.families.quadratic import fill, log_densities, moments
+from pmmle.families.quadratic import fill, log_densities, moments, observed_precisions
 from pmmle.families.statistics import CrossMoments
 from pmmle.likelihood import Array, Values
 
@@ -179,15 +179,41 @@ class MvNormalDensity(Gaussian[CrossMoments]):
             z = (block.floats - params["mu"]) @ whitener.T
             pull = z @ whitener
             return np.hstack([pull, pull[:, i] * z[:, j] * slope - (i == j)])
-        # Each row has the precision of its observed cells, with zeros for the others.
-        spread = np.sqrt(diagonal(params["cov"]))
-        units = np.outer(spread, spread)
-        both = block.seen[:, :, None] * block.seen[:, None, :]
-        precision = np.linalg.inv(np.where(both, params["cov"] / units, np.eye(self.width)))
-        precision *= both / units
-        pull = (precision @ ((block.filled - params["mu"]) * block.seen)[..., None])[..., 0]
+        precision, pull = observed_precisions(block, params["mu"], params["cov"])
         by_root = pull[:, i] * (pull @ lower)[:, j] - (precision @ lower)[:, i, j]
         return np.hstack([pull, by_root * slope])
+
+    def lost_information(self, block: Block, weights: Array, params: Values) -> Array:
+        """Sum the covariances of the complete rows' scores, given the observed cells.
+
+        With a = cov⁻¹ (x − mu), which is normal given them, the scores are a and (a a') L.
+        """
+        if block.seen is None:
+            return super().lost_information(block, weights, params)
+        rows = (weights > 0) & ~block.seen.all(axis=1)
+        block, weights = Block(block.values[rows]), weights[rows]
+        if not len(block):
+            return super().lost_information(block, weights, params)
+        lower, whitener, d = factorise(params["cov"]), whiten(params["cov"])[0], self.width
+        precision, pull = observed_precisions(block, params["mu"], params["cov"])
+        doubt = whitener.T @ whitener - precision
+        weighted = (weights[:, None, None] * doubt).reshape(-1, d * d)
+        second = (doubt / 2 + pull[:, :, None] * pull[:, None, :]).reshape(-1, d * d)
+        pairs = second.T @ weighted
+        pairs = (pairs + pairs.T).reshape(d, d, d, d)
+        fourth = pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)
+        third = (weighted.T @ pull).reshape(d, d, d)
+        i, j = self.triangle.cells
+        slope = np.where(i == j, lower[i, j], 1.0)
+
+        def by_roots(by_cov: Array) -> Array:
+            return np.asarray(
+                (by_cov.reshape(-1, d) @ lower).reshape(by_cov.shape)[..., i, j] * slope
+            )
+
+        cross = by_roots(third + third.mT)
+        roots = by_roots(np.moveaxis(by_roots(fourth), -1, 0))
+        return np.block([[weighted.sum(axis=0).reshape(d, d), cross], [cross.T, roots]])
 
     def standard_errors(self, stats: CrossMoments, params: Values) -> Values:
         spread = np.sqrt(diagonal(params["cov"]))

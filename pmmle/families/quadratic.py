@@ -62,6 +62,16 @@ def fill(block: Block, mu: Array, precision: Array, weights: Array) -> tuple[Blo
     return Block(gaps, block.weights, missing=False), logs, spread
 
 
+def observed_precisions(block: Block, mu: Array, cov: Array) -> tuple[Array, Array]:
+    """Return the precision of each row's observed cells, 0 elsewhere, and that times row − mu."""
+    assert block.seen is not None
+    spread = np.sqrt(cov.diagonal())
+    units = np.outer(spread, spread)
+    both = block.seen[:, :, None] * block.seen[:, None, :]
+    precision = np.linalg.inv(np.where(both, cov / units, np.eye(len(mu)))) * (both / units)
+    return precision, (precision @ np.where(block.seen, block.floats - mu, 0.0)[..., None])[..., 0]
+
+
 def log_densities(means: Array, whiteners: Array, offsets: Array, block: Block) -> Array:
     """Return ``offset − ½ |whitener (row − mean)|²``, with missing cells integrated out.
 
