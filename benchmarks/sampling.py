@@ -27,7 +27,14 @@ def per_thousand(job, names):
 def plain(model, draws=1000, **options):
     cores = min(4, os.cpu_count())
     return pm.sample(
-        draws, tune=draws, chains=4, cores=cores, model=model, random_seed=SEED, quiet=True, **options
+        draws,
+        tune=draws,
+        chains=4,
+        cores=cores,
+        model=model,
+        random_seed=SEED,
+        quiet=True,
+        **options,
     )
 
 
@@ -70,7 +77,9 @@ def mixture():
     work = "two normals 3 sd apart, 500 rows"
     yield row(f"{work}, as a family", "pm.sample", as_family, switching, 10)
     yield row(f"{work}, as a PyMC model", "pm.sample", as_model, switching, 10)
-    yield row(f"{work}, as a family", "pm.sample started in one labelling", as_family, steered, None)
+    yield row(
+        f"{work}, as a family", "pm.sample started in one labelling", as_family, steered, None
+    )
 
 
 def comparisons(options):

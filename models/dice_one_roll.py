@@ -9,13 +9,13 @@ import pymc as pm
 
 rng = np.random.default_rng(1)
 true_p = rng.dirichlet(np.full(6, 3), size=10)
-face = np.array([rng.choice(6, p=true_p[die]) for die in rng.choice(10, size=20)])
+x = rng.multinomial(1, true_p[rng.choice(10, size=20)])
 
 with pm.Model(coords={"die": range(10), "face": range(1, 7)}) as model:
     pi = pm.Dirichlet("pi", np.ones(10), dims="die")
     p = pm.Dirichlet("p", np.ones((10, 6)), dims=("die", "face"))
     pm.Deterministic("shares", pi @ p, dims="face")
-    pm.Mixture("x", pi, pm.Categorical.dist(p), observed=face)
+    pm.Mixture("x", pi, pm.Multinomial.dist(1, p), observed=x)
 
 
 def em(x, pi, p):
@@ -27,5 +27,5 @@ def em(x, pi, p):
     return {"pi": pi, "p": p}
 
 
-end = em(np.eye(6)[face], np.full(10, 1 / 10), rng.dirichlet(np.ones(6), size=10))
+end = em(x, np.full(10, 1 / 10), rng.dirichlet(np.ones(6), size=10))
 formula = {"shares": end["pi"] @ end["p"]}

@@ -116,7 +116,7 @@ def _find_map(estimate: Estimate) -> Values:
     """Take the textbook route. It finds nothing where PyMC's optimiser breaks down."""
     likelihood: Any = estimate.likelihood
     model = flat(likelihood.model, latent=likelihood.hidden, drop=likelihood.dropped)
-    with quickly(), warnings.catch_warnings(), np.errstate(all="ignore"):
+    with quickly(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             found = pm.find_MAP(
@@ -179,7 +179,7 @@ def _as_mapping(formula: Formula) -> Mapping[Any, Any]:
 def _claims(variables: Sequence[Variable], formula: Mapping[Any, Any]) -> Claims:
     """Break the formula down to a number for each variable's name and flat index."""
     by_name = {variable.name: variable for variable in variables}
-    claims = {}
+    claims: Claims = {}
     for key, value in formula.items():
         label = getattr(key, "name", key)
         if label in by_name:

@@ -1,7 +1,7 @@
 """The entry point: it checks the arguments, and chooses between exact draws and PyMC."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +14,7 @@ from pmmle.bayes.subject import Subject
 from pmmle.errors import InputError, unknown_name
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import DEFAULT_SEED
-from pmmle.result import Fit, estimate_of
+from pmmle.result import Fit, Names, estimate_of
 
 # The draws of this many numbers take 2 GB.
 MOST_NUMBERS = 250_000_000
@@ -29,7 +29,7 @@ def compare_bayes(
     *,
     prior: Any = None,
     prob: float = 0.95,
-    var_names: str | Sequence[str] | None = None,
+    var_names: Names = None,
     method: str = "auto",
     draws: int = 1000,
     chains: int = 4,
@@ -88,6 +88,8 @@ def compare_bayes(
     _check_arguments(prior, prob, method, {"draws": draws, "chains": chains}, sample_kwargs)
     subject = _subject(estimate, prior)
     chosen = estimate.select(var_names)
+    if not 0 < len(set(chosen.labels)) == len(chosen.labels):
+        raise InputError("var_names must name at least one value, and none of them twice.")
     _check_size(estimate, len(chosen.labels), draws * chains)
     if subject.is_flat:
         subject.check_rows()
@@ -97,11 +99,11 @@ def compare_bayes(
     if method == "auto" and sample_kwargs.keys() <= _HARMLESS:
         posterior = exact_posterior(subject, chains, draws, rng)
     if posterior:
-        return Comparison(subject, posterior, chosen, prob)
+        return Comparison(subject, posterior, var_names, prob)
     options = {"draws": draws, "chains": chains, "progressbar": estimate.runner.progressbar}
     wanted = {name for name, _ in chosen.runs}
     posterior = sampled_posterior(subject, wanted, rng, options | sample_kwargs)
-    comparison = Comparison(subject, posterior, chosen, prob)
+    comparison = Comparison(subject, posterior, var_names, prob)
     warn_if_unsound(comparison)
     return comparison
 

@@ -15,12 +15,10 @@ from pmmle.bayes import checks
 from pmmle.bayes.posterior import Posterior
 from pmmle.bayes.subject import Subject, thinned
 from pmmle.errors import FitError, InputError, listing, warn
-from pmmle.inference.elements import Elements
-from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, Array, Values
+from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values
 from pmmle.report.comparison import findings, page
-from pmmle.report.fit_page import verdict_banners
 from pmmle.report.page import Banner, Block, Text, as_html, as_text
-from pmmle.result import Fit
+from pmmle.result import Fit, Names
 from pmmle.storage import replacing
 
 if TYPE_CHECKING:
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 # Each profile interval costs a few dozen fits, so a longer table has Wald intervals.
 MOST_PROFILED = 40
 MOST_PLOTTED = 36
-PROFILE_POINTS = 25
+PROFILE_POINTS = 11
 LOO_DRAWS, REPLICATES = 1000, 30
 
 
@@ -37,9 +35,10 @@ class Comparison:
     """An ML fit beside a posterior, as `pmmle.compare_bayes` returns it."""
 
     def __init__(
-        self, subject: Subject, posterior: Posterior, chosen: Elements, prob: float
+        self, subject: Subject, posterior: Posterior, var_names: Names, prob: float
     ) -> None:
-        self._subject, self._posterior, self._chosen, self._prob = subject, posterior, chosen, prob
+        self._subject, self._posterior, self._prob = subject, posterior, prob
+        self._var_names, self._chosen = var_names, posterior.estimate.select(var_names)
         self._estimate, self._fit = posterior.estimate, Fit(posterior.estimate)
         self._profiles: dict[str, pd.DataFrame] = {}
 
@@ -68,7 +67,7 @@ class Comparison:
             raise InputError(f"There is no LOO for this fit: {self._loo}.")
         return pd.Series(self._loo)
 
-    def plot(self, var_names: str | Sequence[str] | None = None) -> Figure:
+    def plot(self, var_names: Names = None) -> Figure:
         """Draw posteriors, with the profile likelihood and the ML estimate laid over them.
 
         Parameters
@@ -125,9 +124,7 @@ class Comparison:
     @cached_property
     def _table(self) -> pd.DataFrame:
         chosen, verdict = self._chosen, self._estimate.verdict
-        names = [variable for variable, _ in chosen.runs]
-        whole = self._estimate.select(names).labels == chosen.labels
-        limits = self._fit.confint(names if whole else chosen.labels, self._prob, self._interval)
+        limits = self._limits(chosen.pick(verdict.status))
         table = self._summary.copy()
         ml = {
             "estimate": chosen.pick(self._estimate.peak.params),
@@ -138,9 +135,19 @@ class Comparison:
         }
         for position, (name, column) in enumerate(ml.items()):
             table.insert(position, name, column)
-        distance = (table["mean"] - table["estimate"]) / table["se"].where(table["se"] > 0)
+        # A constant, such as the diagonal of a correlation matrix, has only rounding to compare.
+        unit = table["se"].where((table["se"] > 0) & (table["sd"] > 0))
+        distance = (table["mean"] - table["estimate"]) / unit
         table.insert(table.columns.get_loc("mcse"), "distance", distance)
         return table
+
+    def _limits(self, status: Array) -> pd.DataFrame:
+        """Return the confidence intervals. Tracing an unidentified value is slow, and idle."""
+        labels = self._chosen.labels
+        if self._interval == "wald":
+            return self._fit.confint(self._var_names, self._prob, "wald")
+        traced = dict.fromkeys(np.compress(status != UNIDENTIFIED, labels).tolist())
+        return self._fit.confint(list(traced), self._prob).reindex(labels)
 
     @property
     def _interval(self) -> str:
@@ -247,7 +254,7 @@ def _report_blocks(self: Comparison) -> Iterator[Block]:
 
     rng, subject = np.random.default_rng(DEFAULT_SEED), self._subject
     yield from self._verdicts
-    yield from (banner for banner in verdict_banners(self._estimate) if banner.tone != "good")
+    yield from page.fit_trouble(self._estimate)
     yield page.whole(self._table, self._prob)
     yield from self._notes
     if self._featured:
@@ -259,7 +266,8 @@ def _report_blocks(self: Comparison) -> Iterator[Block]:
         yield from sections.predictions(*checks.predictive_columns(data_sets))
     except (InputError, FitError) as error:
         yield from sections.no_predictions(str(error))
-    fit = self._fit
-    yield from sections.accuracy(fit.aic, fit.n_params, self._loo, fit.hidden)
+    yield from sections.accuracy(
+        self._fit.aic, self._fit.n_params, self._loo, subject.random_effects
+    )
     if shares := type(subject)(self._estimate, subject.prior).memberships(rng):
         yield from sections.mixture(self._estimate.peak.path, *shares)

@@ -13,28 +13,24 @@ import pymc as pm
 
 from pmmle.bayes.evaluator import free_behind, quick_function
 from pmmle.bayes.propriety import refuse_flat
-from pmmle.graph.supports import plain
+from pmmle.graph.tensor import plain
 from pmmle.likelihood import Values
 
 LOCATION_SCALE = (pm.Normal, pm.LogNormal, pm.StudentT, pm.Laplace, pm.Logistic, pm.Gumbel)
 
 
-def check_rows(
-    model: pm.Model, values: Values, endless: Values, hidden: Collection[str], observed: Values
-) -> None:
+def check_rows(model: pm.Model, values: Values, endless: Values, observed: Values) -> None:
     """Refuse a spread with too few rows. `endless` marks the free elements of infinite range."""
     sizes = {name: int(mask.sum()) for name, mask in endless.items() if mask.any()}
     users = defaultdict(list)
-    for rv in model.basic_RVs:
-        if rv.name in {*observed, *hidden} and isinstance(
-            rv.owner.op, (*LOCATION_SCALE, pm.MvNormal)
-        ):
+    for rv in model.observed_RVs:
+        if rv.name in observed and isinstance(rv.owner.op, (*LOCATION_SCALE, pm.MvNormal)):
             *_, spread = rv.owner.op.dist_params(rv.owner)
             users[tuple(name for name in free_behind(model, [spread]) if name in sizes)].append(rv)
     for spreads, rvs in users.items():
         if not spreads:
             continue
-        data = [observed.get(rv.name, values.get(rv.name, np.nan)) for rv in rvs]
+        data = [observed[rv.name] for rv in rvs]
         cells = sum(int(np.sum(~np.isnan(np.ma.filled(rows, np.nan)))) for rows in data)
         elsewhere = free_behind(model, [rv for rv in model.observed_RVs if rv not in rvs], rvs)
         means = sum(

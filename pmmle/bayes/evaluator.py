@@ -1,6 +1,7 @@
 """A PyMC model as plain functions of arrays, for the few calls before and after sampling."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,15 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
+from pmmle.graph.compiling import without_c
 from pmmle.likelihood import Array, Values
 
 
-def quickly() -> Any:
+@contextmanager
+def quickly() -> Iterator[None]:
     """Use the Python back end in a block: it compiles in a tenth of a second, Numba in several."""
-    # Unless the C++ compiler is switched off, inner graphs go to it in any mode.
-    return pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
+    with without_c(), pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
 
 
 def quick_function(
@@ -27,7 +30,7 @@ def quick_function(
         function = pm.compile(list(inputs), list(outputs), on_unused_input="ignore")
 
     def call(values: Values) -> list[Array]:
-        with quickly(), np.errstate(all="ignore"):
+        with quickly():
             results = function(*(np.asarray(values[v.name], dtype=v.dtype) for v in inputs))
         return [np.array(result) for result in results]
 

@@ -65,7 +65,7 @@ class FamilySubject(Subject):
             return RowDensities(values, weights)
         centre = {name: draw.mean(axis=0) for name, draw in draws.items()}
         whole = self.likelihood.value(self.likelihood.coordinates(centre))
-        return RowDensities(values, weights, whole - weights @ densities(centre))
+        return RowDensities(values, weights, whole - float(weights @ densities(centre)))
 
     def replicates(self, draws: Values, rng: np.random.Generator) -> list[Values]:
         # Evenly spaced marks on the running weight turn any weights into whole rows.

@@ -12,13 +12,13 @@ from pmmle.bayes.enough_rows import check_rows
 from pmmle.bayes.evaluator import Evaluator, quick_function
 from pmmle.bayes.nuts import Target
 from pmmle.bayes.pinning import pinned
-from pmmle.bayes.propriety import infinite_range
+from pmmle.bayes.propriety import check_groups, infinite_range
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
 from pmmle.bayes.symmetry import Lead, Symmetry, mixture_leads
 from pmmle.errors import InputError, listing
 from pmmle.graph.flatten import flat
+from pmmle.graph.hidden.summed_model import summed_out
 from pmmle.graph.likelihood import ModelLikelihood
-from pmmle.graph.roles import is_discrete
 from pmmle.graph.snapshot import initial_values, snapshot
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import Array, Values
@@ -36,11 +36,13 @@ class ModelSubject(Subject):
             )
         assert isinstance(estimate.likelihood, ModelLikelihood)
         self.likelihood = estimate.likelihood
-        self.parameters = [v.name for v in self.likelihood.variables if v.role == "parameter"]
+        self._roles = self.likelihood.program.roles
+        self.parameters = [rv.name for rv in self._roles.parameters]
+        self.random_effects = [rv.name for rv in self._roles.continuous]
 
     def describe_prior(self) -> list[str]:
         sampled = [rv for rv in self._model.free_RVs if rv.name in self.parameters]
-        lines = [str(pm.printing.str_for_dist(rv)) for rv in sampled]
+        lines = [pm.printing.str_for_dist(rv).replace("<constant>", "…") for rv in sampled]
         return [*lines, *(f"the potential {name}" for name in self.likelihood.dropped)]
 
     def check_rows(self) -> None:
@@ -51,7 +53,9 @@ class ModelSubject(Subject):
             name: endless[name] & np.isnan(likelihood.fixed.get(name, np.nan))
             for name in self.parameters
         }
-        check_rows(likelihood.model, self._values, free, likelihood.hidden, likelihood.observed)
+        check_rows(likelihood.model, self._values, free, likelihood.observed)
+        if self.random_effects:
+            check_groups(self.estimate)
 
     def target(self) -> Target:
         return self._target
@@ -81,28 +85,26 @@ class ModelSubject(Subject):
 
     def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
         model = self.likelihood.model
+        labels = [rv.name for rv in self._roles.discrete]
         for variable, shares in self.estimate.hidden_estimates:
-            if variable.name in self._labels and shares.ndim > 1:
+            if variable.name in labels and shares.ndim > 1:
                 shares = shares.reshape(-1, shares.shape[-1])
                 return shares, np.ones(len(shares))
         for rv in model.observed_RVs:
             if isinstance(rv.owner.op, MixtureRV):
-                shares = quick_function(model.free_RVs, [_shares(rv, model.rvs_to_values[rv])])
-                (found,) = shares(self._values | self.estimate.peak.params)
+                function = quick_function(model.free_RVs, [_shares(rv, model.rvs_to_values[rv])])
+                (found,) = function(self._values | self.estimate.peak.params)
                 found = found.reshape(-1, found.shape[-1])
                 return found, np.ones(len(found))
         return None
 
     @cached_property
-    def _labels(self) -> list[str]:
-        return [rv.name for rv in self.likelihood.model.free_RVs if is_discrete(rv)]
-
-    @cached_property
     def _model(self) -> pm.Model:
         likelihood = self.likelihood
-        model = likelihood.model
+        model = summed_out(likelihood.program) if self._roles.discrete else likelihood.model
         if self.is_flat:
-            model = flat(model, latent=likelihood.hidden, drop=likelihood.dropped)
+            hidden = [rv.name for rv in model.free_RVs if rv.name in likelihood.hidden]
+            model = flat(model, latent=hidden, drop=likelihood.dropped)
         return pinned(snapshot(model, initvals=False), likelihood.fixed)
 
     @cached_property
@@ -115,7 +117,7 @@ class ModelSubject(Subject):
             modes = {
                 variable.name: mode
                 for variable, mode in self.estimate.hidden_estimates
-                if variable.name in defaults.keys() - self._labels
+                if variable.name in self.random_effects
             }
             values = defaults | modes | values
         return {rv.name: values[rv.name] for rv in model.free_RVs}
@@ -133,12 +135,12 @@ class ModelSubject(Subject):
             Evaluator(model, {*self.parameters, *likelihood.dropped}),
             {rv.name: self._values[rv.name] for rv in model.free_RVs},
             self._leads,
-            hierarchical=bool({*likelihood.hidden} - {*self._labels}),
+            hierarchical=bool(self.random_effects),
         )
 
     def _columns(self, data: Values) -> Values:
         """Split narrow tables into columns and pool wide ones, over the cells observed."""
-        columns = {}
+        columns: Values = {}
         for name, observed in self.likelihood.observed.items():
             seen, cells = ~np.isnan(observed), np.asarray(data[name])
             if seen.ndim == 2 and seen.shape[1] <= min(MOST_COLUMNS, len(seen) // 2):

@@ -210,6 +210,6 @@ class LogPosterior(Objective):
 
 
 def _relabel_in_place(idata: xr.DataTree, target: Target) -> None:
-    posterior = idata["posterior"]
+    posterior: Any = idata["posterior"]
     for name, draws in target.relabel(thinned(idata)).items():
         posterior[name] = posterior[name].copy(data=draws.reshape(posterior[name].shape))

@@ -94,7 +94,7 @@ def sampled_posterior(
         centred = (heights - heights.mean()) / len(heights)
         return {name: np.tensordot(centred, x - x.mean(axis=0), 1) for name, x in draws.items()}
 
-    is_nuts = "diverging" in idata.get("sample_stats", ())
+    is_nuts = "diverging" in idata.children.get("sample_stats", xr.DataTree())
     sampler = "NUTS" if is_nuts and not target.evaluator.model.discrete_value_vars else "pm.sample"
     return Posterior(idata, estimate, sampler, pull, tuple(dict.fromkeys(remarks)), len(run.peaks))
 

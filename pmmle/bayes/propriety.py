@@ -7,8 +7,9 @@ from typing import NoReturn
 import numpy as np
 
 from pmmle.errors import InputError, listing
+from pmmle.inference.differences import difference_information
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import BOUNDARY, UNBOUNDED, UNIDENTIFIED, Array, Values, Variable
+from pmmle.likelihood import BOUNDARY, EDGE, UNBOUNDED, UNIDENTIFIED, Array, Values, Variable
 
 # How far out the likelihood is probed: in a logarithm, and in multiples of a plain coordinate.
 LOG_STEPS = (10.0, 14.0)
@@ -43,6 +44,34 @@ def check_tails(estimate: Estimate) -> None:
             "the likelihood levels off as the value runs to infinity, as it does when one "
             "component of a mixture leaves the data to the others",
         )
+
+
+def check_groups(estimate: Estimate) -> None:
+    """Refuse a spread of random effects that too few groups inform, however they are written.
+
+    Far out along a logarithm, the likelihood with the plain coordinates integrated out must
+    fall faster than the flat prior's mass grows.
+    """
+    likelihood, space = estimate.likelihood, estimate.likelihood.space
+    logs = space.floor & ~space.ceiling
+    for rows in space.simplexes:
+        logs[rows] = False
+    plain = np.eye(space.size)[:, ~space.floor & ~space.ceiling]
+
+    def integrated(x: Array) -> float:
+        height, slope = likelihood.gradient(x)
+        bends = plain.T @ difference_information(likelihood, x, slope, plain, 0.1)
+        return float(height - np.linalg.slogdet(bends)[1] / 2)
+
+    with np.errstate(all="ignore"):
+        for ray in np.eye(space.size)[logs]:
+            outwards = (estimate.x + reach * ray for reach in range(0, 3 * int(EDGE), 2))
+            x = next((x for x in outwards if likelihood.value(x) < estimate.peak.loglik - 3), None)
+            if x is not None and integrated(x + 3 * ray) - integrated(x + 2 * ray) > -1.25:
+                parameters = [v for v in likelihood.variables if v.role == "parameter"]
+                refuse_flat(
+                    _labels(parameters, _growing(estimate, x, ray)), "too few groups inform it"
+                )
 
 
 def infinite_range(estimate: Estimate) -> Values:
@@ -88,7 +117,7 @@ def _level_escapes(estimate: Estimate) -> Iterator[Values]:
 
 
 def _labels(variables: list[Variable], masks: Values) -> list[str]:
-    labels = []
+    labels: list[str] = []
     for variable in variables:
         mask = np.broadcast_to(masks[variable.name], variable.shape)
         every = np.array(variable.labels())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,9 @@ class RowDensities:
 
 class Subject(ABC):
     """A fit together with the prior under which it is to be sampled."""
+
+    #: The hidden variables that the fit integrated out and that the sampler draws.
+    random_effects: Sequence[str] = ()
 
     def __init__(self, estimate: Estimate, prior: Any) -> None:
         self.estimate, self.prior = estimate, prior

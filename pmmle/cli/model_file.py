@@ -20,7 +20,7 @@ from pmmle.cli.outcome import Job, Outcome
 from pmmle.errors import FitWarning, InputError, listing
 from pmmle.fitting import fit
 from pmmle.likelihood import OK
-from pmmle.report.fit_page import verdict_banners
+from pmmle.report.comparison.page import fit_trouble
 from pmmle.report.numbers import MISSING, counted, fixed, rounded
 from pmmle.report.page import Banner, Block, Table, Text
 from pmmle.result import Fit, estimate_of
@@ -98,7 +98,7 @@ def _outcome(
 ) -> Outcome:
     claimed = table[table["claimed"]]
     agrees = {key: bool(claimed[f"{key}_agrees"].all()) for key in TOLERANCES if len(claimed)}
-    trouble = [b for b in verdict_banners(estimate_of(fitted)) if getattr(b, "tone", "") != "good"]
+    trouble = fit_trouble(estimate_of(fitted))
     measures = Text(
         f"{counted(fitted.n_obs, 'observation')}, {counted(fitted.n_params, 'parameter')}; "
         f"log-likelihood {fixed(fitted.loglik)}, AIC {fixed(fitted.aic)}, BIC {fixed(fitted.bic)}"

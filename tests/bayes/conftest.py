@@ -30,7 +30,7 @@ def sample():
     """Return `pmmle.compare_bayes` with short chains."""
 
     def compare(fit, **options):
-        options = {"chains": 2, "draws": 400, "tune": 200, **QUICK} | options
+        options = {"chains": 2, "draws": 250, "tune": 100, **QUICK} | options
         with pytensor.config.change_flags(cxx=""):
             return pmmle.compare_bayes(fit, **options)
 

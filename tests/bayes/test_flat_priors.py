@@ -45,7 +45,9 @@ def redundancy():
 
 
 def mixture():
-    pm.NormalMixture("x", pm.Dirichlet("w", [1, 1]), pm.Normal("mu", shape=2), 1, observed=TWO_GROUPS)
+    pm.NormalMixture(
+        "x", pm.Dirichlet("w", [1, 1]), pm.Normal("mu", shape=2), 1, observed=TWO_GROUPS
+    )
 
 
 def heavy_tails():
@@ -121,7 +123,9 @@ def test_a_likelihood_that_does_not_die_away_is_refused(try_flat, declare, messa
         try_flat(declare)
 
 
-@pytest.mark.parametrize("declare", [bounded_redundancy, bounded_mixture, zero_inflation, no_events])
+@pytest.mark.parametrize(
+    "declare", [bounded_redundancy, bounded_mixture, zero_inflation, no_events]
+)
 def test_proper_posteriors_raise_no_false_alarm(try_flat, declare):
     with pytest.raises(Sampled):
         try_flat(declare)

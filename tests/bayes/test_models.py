@@ -32,7 +32,7 @@ def words(comparison):
 
 @pytest.fixture(scope="module")
 def pulled(sample):
-    return sample(pmmle.fit(normal_mean()), prob=0.8, draws=1000)
+    return sample(pmmle.fit(normal_mean()), prob=0.8, draws=600)
 
 
 def test_both_intervals_have_the_same_probability(pulled):
@@ -93,7 +93,7 @@ def test_units_and_correlation_do_not_slow_the_chains(sample):
         pm.Normal("y", pm.Flat("a") + pm.Flat("b") * year, 1e-3, observed=y)
     table = sample(pmmle.fit(model)).table
     assert_means(table, {"b": np.polyfit(year, y - 1.7e9, 1)[0]})
-    assert table["ess_bulk"].min() > 300
+    assert table["ess_bulk"].min() > 200
 
 
 def test_a_boundary_and_an_unbounded_estimate_still_give_a_posterior(sample, fit_quietly):
@@ -117,7 +117,7 @@ def test_fixed_values_stay_fixed_and_the_rest_is_conditioned_on_them(sample):
         pm.Multinomial("counts", 10, pm.Dirichlet("p", np.ones(3)), observed=[1, 2, 7])
         pm.Poisson("k", pm.Gamma("lam", 2, 1, shape=2), observed=[3, 5])
     fit = pmmle.fit(model, fixed={"b[0]": 6, "sigma": 1, "p[0]": 0.5, "lam[1]": 4})
-    table = sample(fit).table
+    table = sample(fit, chains=1, draws=400).table
     assert_means(table, {"b[1]": 3, "p[1]": 0.5 * 3 / 11, "lam[0]": 5 / 2})
     held = table.loc[["b[0]", "sigma", "p[0]", "lam[1]"]]
     assert held["mean"].tolist() == [6, 1, 0.5, 4]

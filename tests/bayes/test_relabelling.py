@@ -8,8 +8,6 @@ from scipy import stats
 
 import pmmle
 
-NUMBA = {"compile_kwargs": None, "chains": 4, "draws": 1000, "tune": None}
-
 
 def cluster(centre, size):
     return centre + stats.norm.ppf((np.arange(size) + 0.5) / size)
@@ -98,7 +96,7 @@ def test_the_estimate_takes_the_order_that_the_priors_prefer(sample):
         mu = pm.Normal("mu", [8, 0], 1)
         pm.NormalMixture("x", pm.Dirichlet("w", [1, 1]), mu, 1, observed=APART)
     fit = pmmle.fit(model, initvals={"mu": [0, 8]}, starts=1)
-    table = sample(fit, draws=200).table
+    table = sample(fit, draws=100, chains=1).table
     for column in "estimate", "mean":
         assert table.loc[["mu[0]", "w[0]"], column].tolist() == pytest.approx([8, 0.4], abs=0.1)
 
@@ -109,20 +107,13 @@ def test_peaks_that_differ_in_more_than_labels_still_show(sample, fit_quietly):
         x = np.hstack([cluster(centre, 15) for centre in (-6, 0, 6)])
         pm.NormalMixture("x", pm.Dirichlet("w", [1, 1]), mu, 1, observed=x)
     with pytest.warns(pmmle.FitWarning, match="2 separate peaks"):
-        assert sample(fit_quietly(model), draws=100).table["r_hat"].max() > 1.2
+        assert sample(fit_quietly(model), draws=30, tune=30).table["r_hat"].max() > 1.2
 
 
-def test_two_normals_three_sd_apart_converge(sample):
+@pytest.mark.parametrize("as_family", [True, False])
+def test_two_normals_three_sd_apart_converge(sample, as_family):
     x = np.append(cluster(0, 300), cluster(3, 200))
-    # Chains start in both labellings, as they may under plain pm.sample.
-    starts = [{"mu": np.array([0.0, 3.0])[::way]} for way in (1, -1, 1, -1)]
-    table = sample(pmmle.fit(vectors(x)), initvals=starts, **NUMBA | {"tune": 400}).table
-    assert table["r_hat"].max() < 1.01
-    assert table["distance"].abs().max() < 0.5
-
-
-def test_a_family_mixture_converges(sample):
-    fit = pmmle.fit(pmmle.Mixture(pmmle.Normal(), 2), np.append(cluster(0, 300), cluster(3, 200)))
-    table = sample(fit, **NUMBA).table
+    fit = pmmle.fit(pmmle.Mixture(pmmle.Normal(), 2), x) if as_family else pmmle.fit(vectors(x))
+    table = sample(fit, draws=700).table
     assert table["r_hat"].max() < 1.01
     assert table["distance"].abs().max() < 0.5

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pmmle.errors import listing
-from pmmle.likelihood import BOUNDARY, OK, UNBOUNDED, UNIDENTIFIED
+from pmmle.likelihood import BOUNDARY, UNBOUNDED, UNIDENTIFIED
 from pmmle.report.numbers import counted
 from pmmle.report.page import Banner
 
@@ -96,7 +96,7 @@ def explanations(table: pd.DataFrame, pull: pd.Series) -> list[str]:
     """Say where the two differ and why. `pull` is how far the prior moves each posterior mean."""
     table = table.iloc[np.argsort(-table["distance"].abs().fillna(0).to_numpy(), kind="stable")]
     apart = differing(table)
-    narrower = (table["status"] == OK) & (table["sd"] < NARROWER * table["se"])
+    narrower = table["distance"].notna() & (table["sd"] < NARROWER * table["se"])
     share = pull.reindex(table.index) / (table["mean"] - table["estimate"])
     by_prior = apart & ((share > 0.5) | (narrower & (share != 0)))
     sentences = []
@@ -128,13 +128,16 @@ def _how_far(rows: pd.DataFrame) -> str:
 
 
 def most_telling(table: pd.DataFrame, count: int) -> list[str]:
-    """Choose labels to show: the worst sampled and the most different, of every variable."""
+    """Choose the worst sampled and most different labels: first of each variable and status."""
     varying = table[table["sd"] > 0]
     if len(varying) > count:
         # A symmetric matrix lists each element twice.
         varying = varying[~varying[["mean", "sd"]].map(lambda x: f"{x:.10g}").duplicated()]
     interest = varying["distance"].abs().fillna(APART) + 100 * (varying["r_hat"] > GOOD_R_HAT)
     interest = interest.sort_values(ascending=False, kind="stable")
-    turn = interest.groupby(interest.index.str.partition("[").get_level_values(0)).cumcount()
-    chosen = set(turn.sort_values(kind="stable").index[:count])
+    variables = [label.partition("[")[0] for label in interest.index]
+    seen_before = pd.DataFrame(
+        {"of": variables, "is": table.loc[interest.index, "status"]}
+    ).duplicated()
+    chosen = set(seen_before.sort_values(kind="stable").index[:count])
     return [label for label in table.index if label in chosen]

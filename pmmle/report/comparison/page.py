@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pmmle.errors import listing
+from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import OK
 from pmmle.report.comparison.findings import GOOD_R_HAT, most_telling, notable
+from pmmle.report.fit_page import verdict_banners
 from pmmle.report.numbers import MISSING, fixed, rounded
-from pmmle.report.page import Block, Table, Text
+from pmmle.report.page import Banner, Block, Table, Text
 
 MOST_ROWS, TELLING_ROWS = 30, 12
 MOST_PRIOR_LINES = 12
@@ -35,6 +37,11 @@ def shortened(table: pd.DataFrame, prob: float) -> list[Block]:
     return [whole(table[table.index.isin(labels)], prob), Text(note, "muted")]
 
 
+def fit_trouble(estimate: Estimate) -> list[Block]:
+    """Return the fit's own verdict, unless all is well."""
+    return [b for b in verdict_banners(estimate) if isinstance(b, Banner) and b.tone != "good"]
+
+
 def intervals(method: str) -> str:
     """Say what the columns hold."""
     kind = "from the profile likelihood" if method == "profile" else "Wald intervals"
@@ -47,7 +54,8 @@ def intervals(method: str) -> str:
 def proper_prior(lines: Sequence[str]) -> str:
     """Show the prior, from one line for each parameter."""
     more = f"; and {len(lines) - MOST_PRIOR_LINES} more" if len(lines) > MOST_PRIOR_LINES else ""
-    return f"Prior: {'; '.join(line.rstrip('.') for line in lines[:MOST_PRIOR_LINES])}{more}."
+    shown = "; ".join(line.rstrip(".") for line in lines[:MOST_PRIOR_LINES])
+    return f"Prior: {shown or 'none'}{more}."
 
 
 def flat_prior(names: Iterable[str]) -> str:
@@ -60,7 +68,7 @@ def flat_prior(names: Iterable[str]) -> str:
 
 
 def _cells(row: pd.Series) -> list[str]:
-    spread = min((s for s in (row.se, row.sd) if s > 0), default=math.nan)
+    spread = min(s for s in (row.se, row.sd) if s > 0) if row.sd > 0 else math.nan
 
     def between(lower: float, upper: float) -> str:
         if math.isnan(lower) and math.isnan(upper):

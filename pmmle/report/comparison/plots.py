@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from scipy.interpolate import PchipInterpolator
 
 from pmmle.likelihood import BOUNDARY, OK, UNBOUNDED, Array, Values
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal, panels
@@ -47,8 +48,8 @@ def posteriors(draws: Values, table: pd.DataFrame, profiles: Mapping[str, pd.Dat
 def _overlay(ax: Axes, row: pd.Series, profile: pd.DataFrame | None) -> None:
     top = ax.dataLim.ymax
     if profile is not None:
-        height = top * np.exp(-profile["deviance"].to_numpy() / 2)
-        ax.plot(profile.iloc[:, 0], height, color=FIT_COLOUR, linestyle="--")
+        grid, deviance = _smoothed(profile, row["estimate"])
+        ax.plot(grid, top * np.exp(-deviance / 2), color=FIT_COLOUR, linestyle="--")
     ax.plot(row[["posterior_lower", "posterior_upper"]], [-0.06 * top] * 2, color=POSTERIOR_COLOUR)
     ax.plot(row["mean"], -0.06 * top, "o", color=POSTERIOR_COLOUR)
     if row["status"] in (OK, BOUNDARY):
@@ -58,6 +59,19 @@ def _overlay(ax: Axes, row: pd.Series, profile: pd.DataFrame | None) -> None:
     if row["status"] != OK:
         ax.set_title(f"{ax.get_title()} (ML: {row['status']})", fontsize="medium")
     ax.set_ylim(-0.22 * top, 1.08 * top)
+
+
+def _smoothed(profile: pd.DataFrame, estimate: float) -> tuple[Array, Array]:
+    """Fill in between the few points of a profile, on a scale where it is nearly straight."""
+    points = profile.iloc[:, [0, -1]].to_numpy()
+    x, deviance = points[np.isfinite(points).all(axis=1)].T
+    if len(x) < 3 or (np.diff(x) <= 0).any():
+        return x, deviance
+    # The deviance is a parabola around a peak, and a line beside a boundary.
+    power = 2 if x[0] < estimate < x[-1] else 1
+    grid = np.linspace(x[0], x[-1], 200)
+    straight = PchipInterpolator(x, np.sign(x - estimate) * deviance ** (1 / power))
+    return grid, np.abs(straight(grid)) ** power
 
 
 def overview(table: pd.DataFrame) -> Figure:
@@ -146,7 +160,8 @@ def mixture(path: Array | None, memberships: Array, weights: Array) -> Figure:
         axes[0].plot(path, color=FIT_COLOUR, marker=".")
         axes[0].set(xlabel="iteration", ylabel="log-likelihood")
         axes[0].xaxis.set_major_locator(MaxNLocator(integer=True))
-    order = np.lexsort((-memberships.max(axis=1), memberships.argmax(axis=1)))
+    *_, second, first = memberships.argsort(axis=1).T
+    order = np.lexsort((-memberships.max(axis=1), second, first))
     shares = np.cumsum(weights[order]) / weights.sum()
     grid = np.linspace(0, 1, MOST_ROWS_DRAWN, endpoint=False)
     shown = memberships[order[np.searchsorted(shares, grid, side="right")]]
@@ -179,8 +194,9 @@ def _drawn(
     layout = {"figsize": (width * across, height * down), "layout": "constrained"}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found chain dimension to be longer")
+        warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
         tree = az.from_dict(content)
-    drawn = plot(tree, backend="matplotlib", col_wrap=across, figure_kwargs=layout, **options)
+        drawn = plot(tree, backend="matplotlib", col_wrap=across, figure_kwargs=layout, **options)
     axes = {label: drawn.get_target(name, {}) for label, name in names.items()}
     for label, ax in axes.items():
         ax.set_title(literal(label), fontsize="medium")

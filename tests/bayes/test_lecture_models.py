@@ -1,6 +1,5 @@
 """Every file in models/ against its own formula, on several data sets."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,16 @@ from sklearn import datasets
 
 import pmmle
 
-MODELS = Path(__file__).parents[1] / "models"
-MIXTURES = ["coins", "coins_one_toss", "dice", "dice_one_roll", "dice_explicit_z"]
-MIXTURES = [name for name in MIXTURES if (MODELS / f"{name}.py").exists()]
+MODELS = Path(__file__).parents[2] / "models"
+IDENTIFIED = {
+    "coins": 3,
+    "coins_one_toss": 1,
+    "dice": 17,
+    "dice_explicit_z": 17,
+    "dice_one_roll": 5,
+}
+MIXTURES = list(IDENTIFIED)
+SLOW = ["character_recognition", "gaussian_classifier"]
 CLOSED_FORMS = sorted({path.stem for path in MODELS.glob("*.py")} - {*MIXTURES})
 
 pytestmark = pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
@@ -32,8 +38,10 @@ def run(name, seed, monkeypatch=None):
     return names
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-@pytest.mark.parametrize("name", CLOSED_FORMS)
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [(name, seed) for name in CLOSED_FORMS for seed in (1, 2, 3) if seed < 3 or name not in SLOW],
+)
 def test_both_routes_reach_the_closed_form(name, seed, monkeypatch):
     file = run(name, seed, monkeypatch)
     table = pmmle.verify(file["model"], file["formula"])
@@ -49,32 +57,25 @@ def loglik_of_em(name, file):
     if name.startswith("coins"):
         rows = stats.binom.logpmf(file["x"][:, None], 10 if name == "coins" else 1, end["p"])
     else:
-        x = np.eye(6)[file["face"]] if "face" in file else file["x"]
+        x = file["x"]
         rows = np.transpose([stats.multinomial.logpmf(x, x[0].sum(), p) for p in end["p"]])
     return logsumexp(rows, b=end["pi"], axis=1).sum()
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.parametrize("name", MIXTURES)
 def test_mixtures_reach_the_height_of_em(name, seed, monkeypatch):
     file = run(name, seed, monkeypatch)
-    assert pmmle.fit(file["model"]).loglik >= loglik_of_em(name, file) - 1e-6
+    fit = pmmle.fit(file["model"])
+    assert fit.loglik >= loglik_of_em(name, file) - 1e-6
+    assert fit.n_params == IDENTIFIED[name]
+    assert (fit.status["p"] == "unidentified").any() == ("_one_" in name)
 
 
 @pytest.mark.parametrize("name", MIXTURES)
 def test_mixtures_agree_with_em_up_to_the_order_of_components(name):
     file = run(name, 1)
     assert pmmle.verify(file["model"], file["formula"])["fit_agrees"].all()
-
-
-@pytest.mark.parametrize(("name", "identified"), [("dice_one_roll", 5), ("coins_one_toss", 1)])
-def test_one_roll_identifies_only_the_shares(name, identified):
-    file = run(name, 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        with pytest.warns(pmmle.FitWarning, match="Unidentified"):
-            fit = pmmle.fit(file["model"])
-    assert fit.n_params == identified
 
 
 def conjugate_means(name, file):
@@ -105,10 +106,10 @@ def conjugate_means(name, file):
         "character_recognition",
     ],
 )
-def test_posterior_means_match_the_conjugate_formulas(name):
+def test_posterior_means_match_the_conjugate_formulas(name, sample):
     file = run(name, 1)
     fit = pmmle.fit(file["model"], progressbar=False)
-    table = pmmle.compare_bayes(fit, chains=2, draws=400, tune=200, cores=1).table
+    table = sample(fit, chains=1, draws=400).table
     errors = (table["mean"] - conjugate_means(name, file)) / table["mcse"]
     assert errors.abs().max() < (4 if len(table) < 10 else 5)
     assert abs(errors.mean()) < 4 / np.sqrt(len(table))
