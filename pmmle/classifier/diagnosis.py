@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from pmmle.classifier.inputs import Settings
+from pmmle.classifier.training import Training
 from pmmle.data import Schema
 from pmmle.errors import FitError, InputError, listing
-from pmmle.families.conjugate.law import split
 from pmmle.families.domains import Covariance, Simplexes
 from pmmle.families.family import Density
 from pmmle.families.independent import Part
 from pmmle.families.linalg import dependent_columns
+from pmmle.families.parts import split
 from pmmle.likelihood import Array, Values
+from pmmle.report.numbers import counted
 
 
 class DegenerateClassError(InputError, FitError):
@@ -41,14 +43,13 @@ def refuse_empty_cells(part: Part, empty: Array, labels: Sequence[Any], schema: 
         raise DegenerateClassError(
             f"Class {labels[k * len(labels) // len(empty)]!r} has no value in "
             f"{_columns(part, empty[k], schema)}, so maximum likelihood has no estimate there. "
-            "Drop the column, or use method='bayes' with a family of independent columns."
+            "Drop the column, or use method='bayes'."
         )
 
 
-def refuse_if_degenerate(
-    density: Density[Any], params: Values, labels: Sequence[Any], schema: Schema, settings: Settings
-) -> None:
+def refuse_if_degenerate(density: Density[Any], params: Values, training: Training) -> None:
     """Name the first class, and its columns, for which the estimates give no density."""
+    labels, schema, settings = training.labels, training.schema, training.settings
     refuse_if_empty(density, params, labels, schema)
     for part in split(density, len(schema.names)):
         spread = part.parameters[-1]
@@ -58,15 +59,16 @@ def refuse_if_degenerate(
             flaw = "constant"
             if isinstance(spread.domain, Covariance):
                 marks, flaw = dependent_columns(value), "constant or linearly dependent"
-            where = f"class {labels[k // settings.n_components]!r}"
-            if {spread.name, spread.kind} & set(settings.shared):
-                where = "every class"
+            own = k // settings.n_components
+            where, rows = f"class {labels[own]!r}", training.seen.n_obs[own]
+            if spread.name in training.shared:
+                where, rows = "every class", training.seen.n_obs.sum()
             elif settings.n_components > 1:
                 where = f"a component of {where}"
             raise DegenerateClassError(
-                f"In {where} there is no density, as {spread.name} is singular: the values are "
-                f"{flaw} in {_columns(part, marks, schema)}. That is always so with 1 sample, and "
-                f"for a full covariance with no more rows than columns. {_remedy(settings)}"
+                f"In {where} ({counted(rows, 'sample')}) there is no density, as {spread.name} is "
+                f"singular: the values are {flaw} in {_columns(part, marks, schema)}. "
+                f"{_remedy(settings)}"
             )
 
 
@@ -79,4 +81,4 @@ def _remedy(settings: Settings) -> str:
     more = "Raise smoothing" if settings.smoothing else "Set smoothing, to 0.01 say"
     if settings.n_components > 1:
         return f"{more}, or use fewer components."
-    return f"{more}." if settings.method == "bayes" else f"{more}, or use method='bayes'."
+    return f"{more}, or use method='bayes'."

@@ -10,16 +10,17 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from pmmle.classifier.decider import Decider
 from pmmle.classifier.fits import ClassFits
 from pmmle.classifier.inputs import Settings, encode_labels
-from pmmle.classifier.reading import check_table, check_width, read_batch
-from pmmle.classifier.rule import Decider, Rule
-from pmmle.classifier.training import Training, extend, train
+from pmmle.classifier.iterating import iterated
+from pmmle.classifier.reading import by_position, check_table, check_width, read_batch
+from pmmle.classifier.rule import Rule
+from pmmle.classifier.training import Training, extended, summarised
 from pmmle.data import Block, read_new
 from pmmle.errors import InputError, listing
 from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
-from pmmle.likelihood import DEFAULT_SEED, Array, Variable
-from pmmle.report.datatree import labelled
+from pmmle.likelihood import DEFAULT_SEED, Array
 from pmmle.result import Fit
 
 if TYPE_CHECKING:
@@ -108,9 +109,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X : array, table or sparse matrix, in memory or in Dask
-        y : labels, one for each row by position
+        y : labels
         sample_weight : array or column name, optional
-            Frequencies: a weight of 3 equals three rows.
+            Frequencies: a weight of 3 equals three rows. Both are paired with X by position.
 
         Raises
         ------
@@ -118,9 +119,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             If the input cannot be used, or a class has no density. Nothing is then changed.
         """
         X, (classes, codes) = check_table(X), encode_labels(y)
-        settings = self._settings(classes)
-        batch = read_batch(settings.family, X, sample_weight, codes, len(classes))
-        rule = Rule(train(settings, classes, batch))
+        settings, weights = self._settings(classes), by_position(X, y, sample_weight)
+        batch = read_batch(settings.family, X, weights, codes, len(classes))
+        training = summarised(settings, classes, batch)
+        assert batch.data is not None
+        rule = Rule(iterated(training, batch.data) if training.needs_em else training)
         _ = rule.decider
         return self._adopt(rule)
 
@@ -141,13 +144,15 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if old is not None and settings.family != old.settings.family:
             raise InputError("The family has changed since the last batch. Start again with fit.")
         reader = settings.family if old is None else old.schema
-        batch = read_batch(reader, X, sample_weight, codes, len(classes))
-        return self._adopt(Rule(extend(old, settings, classes, batch)))
+        batch = read_batch(reader, X, by_position(X, y, sample_weight), codes, len(classes))
+        return self._adopt(Rule(extended(old, settings, classes, batch)))
 
     def predict(self, X: Any) -> Any:
         """Return each row's most probable class, or under a `loss` the one of least risk."""
         training = self._fitted().training
-        return self._apply(partial(_choose, training.settings.loss, training.classes), X)
+        return self._apply(
+            partial(Decider.choose, loss=training.settings.loss, labels=training.classes), X
+        )
 
     def predict_proba(self, X: Any) -> Any:
         """Return each row's probability of each class. Dask rows give a Dask array."""
@@ -165,24 +170,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def params_(self) -> xr.Dataset:
         """The parameters by class: the smoothed estimates, or the posterior means.
 
-        Columns that are ignored, being constant, hold NaN; a part with no others is left out.
+        Columns that are ignored, being constant, hold NaN.
         """
-        rule = self._fitted()
-        training, values = rule.training, rule.estimates()
-        lead: dict[str, Any] = {"class": training.labels}
-        pairs = []
-        if training.counts.shape[1] > 1:
-            lead["component"] = range(training.counts.shape[1])
-            pairs.append((Variable("w", lead), training.counts / training.counts.sum(1)[:, None]))
-        whole = {each.name: each.coords for each in training.density.parameters}
-        for each in (each for tally in training.tallies for each in tally.part.parameters):
-            variable = Variable(each.name, lead | dict(each.coords))
-            pairs.append((variable, each.publish(values[each.name]).reshape(variable.shape)))
-        coords = {dim: list(x) for own in whole.values() for dim, x in own.items()}
-        result: xr.Dataset = labelled(pairs)
-        return result.reindex(
-            {d: x for d, x in coords.items() if len(x) != result.sizes.get(d, len(x))}
-        )
+        return self._fitted().dataset()
 
     @property
     def prior_(self) -> dict[str, dict[str, Any]]:
@@ -200,7 +190,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         columns: Sequence[Hashable] | None = None,
         ax: Any = None,
     ) -> Figure:
-        """Draw the decision regions of two continuous columns, with each class's 95% ellipse.
+        """Draw the decision regions of two continuous columns, with the fitted ellipses.
+
+        Each component is outlined at a twentieth of its height: for a normal, around 95% of it.
 
         Parameters
         ----------
@@ -263,9 +255,5 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         training: Training = rule.training
         check_width(X, training.schema)
         data = read_new(training.schema, X, strict=training.settings.unknown == "error")
-        width = training.counts.size
+        width = training.weights.size
         return data.map(partial(job, rule.decider), width, training.density.least_rows // 8)
-
-
-def _choose(loss: Array | None, labels: Array, decider: Decider, block: Block) -> Array:
-    return decider.choose(loss, labels, block)

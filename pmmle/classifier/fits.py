@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pmmle.classifier.diagnosis import refuse_if_empty
-from pmmle.classifier.training import Training, run_em
+from pmmle.classifier.iterating import run_em
+from pmmle.classifier.training import Training
 from pmmle.errors import InputError, listing
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import maximise
@@ -85,8 +86,7 @@ class ClassFits(Mapping[Any, Fit]):
         training = self._training
         if training.groups is not None:
             return run_em(training, training.density)
-        density, family, seen = training.density, training.settings.family, training.seen
-        family = getattr(family, "family", family)
+        density, family, seen = training.density, training.settings.component_family, training.seen
         joint = all_components(density, family, training.schema, len(self), training.shared)
         params = maximise(joint, seen.n_obs, seen.statistics, None)
         refuse_if_empty(density, params, training.labels, training.schema)

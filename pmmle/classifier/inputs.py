@@ -40,13 +40,26 @@ class Settings:
     @classmethod
     def of(cls, arguments: Mapping[str, Any], classes: Array) -> Settings:
         _check_options(**arguments)
-        shared, labels = arguments["shared"], classes.tolist()
+        shared, labels, seed = (
+            () if arguments["shared"] is None else arguments["shared"],
+            classes.tolist(),
+            arguments["random_seed"],
+        )
+        if not np.iterable(shared) or not all(isinstance(name, str) for name in shared):
+            raise InputError(f"shared must list parameters by name, as in ['cov'], not {shared!r}.")
+        if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
+            raise InputError(f"random_seed must be a whole number of at least 0, not {seed!r}.")
         checked = {
-            "shared": (shared,) if isinstance(shared, str) else tuple(shared or ()),
+            "shared": (shared,) if isinstance(shared, str) else tuple(shared),
             "class_prior": _class_prior(arguments["class_prior"], labels),
             "loss": _loss(arguments["loss"], labels),
         }
         return cls(**{**arguments, **checked})
+
+    @property
+    def component_family(self) -> Family:
+        """The family of one component."""
+        return self.family.family if isinstance(self.family, Mixture) else self.family
 
     @property
     def n_components(self) -> int:

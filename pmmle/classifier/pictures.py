@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pmmle.classifier.reading import check_table
 from pmmle.classifier.rule import Rule
 from pmmle.data import Block, read_new
 from pmmle.errors import InputError, listing, unknown_name
+from pmmle.families.family import Scorer
 from pmmle.families.linalg import diagonal
 from pmmle.families.normal import Gaussian
 from pmmle.likelihood import Array
@@ -26,7 +28,7 @@ from pmmle.report.marks import MOST_LEGEND
 if TYPE_CHECKING:
     import xarray as xr
 
-GRID, MOST_POINTS, MOST_IMAGES = 300, 3000, 100
+GRID, OUTLINE_GRID, MOST_POINTS, MOST_IMAGES = 300, 101, 3000, 100
 
 # Integrating out the other columns of a full covariance costs their number cubed, at every point.
 MOST_JOINT_COLUMNS = 16
@@ -39,9 +41,14 @@ def plot_regions(
     training = rule.training
     pair = _pair(rule, columns)
     points, codes = _points(rule, X, y, pair)
-    limits = [_span(rule, j, values) for j, values in zip(pair, points.T, strict=True)]
-    grids = np.meshgrid(*(np.linspace(*span, GRID) for span in limits))
-    regions, logs = _scan(rule, pair, grids)
+    decider, boxes = rule.prepare(relative=False), np.stack([_spans(rule, j) for j in pair], axis=1)
+    ends = np.vstack([boxes[..., 0], boxes[..., 1], points])
+    low, high = np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
+    limits = [(a - (b - a) / 50, b + (b - a) / 50) for a, b in zip(low, high, strict=True)]
+    choose = partial(
+        decider.choose, loss=training.settings.loss, labels=np.arange(len(training.classes))
+    )
+    regions = _scan(rule, pair, limits, GRID, choose)[1]
 
     ax = panels(1, (3.6, 3.0))[1][0] if ax is None else ax
     colours = [group_colour(k) for k in range(len(training.classes))]
@@ -60,13 +67,17 @@ def plot_regions(
         interpolation="nearest",
         **shades,
     )
-    for colour, log in zip(colours, logs, strict=True):
+    for k, box in enumerate(boxes):
+        # Each has a grid of its own, so that a tight one shows too.
+        wider = [(a - (b - a) / 2, b + (b - a) / 2) for a, b in box]
+        grids, logs = _scan(rule, pair, wider, OUTLINE_GRID, partial(_component, decider.scorer, k))
+        colour = colours[training.present[k // training.weights.shape[1]]]
         # A normal density in two columns has 95% of its mass above a twentieth of its height.
-        if np.isfinite(top := log.max()):
-            ax.contour(*grids, log, [top - math.log(20)], colors=colour, linestyles="solid")
+        ax.contour(*grids, logs, [logs.max() - math.log(20)], colors=colour, linestyles="solid")
     fills = DATA_COLOUR if codes is None else [colours[code] for code in codes]
     ax.scatter(points[:, 0], points[:, 1], s=16, c=fills, edgecolors="white", linewidths=0.4)
-    names = [literal(training.schema.names[j]) for j in pair]
+    prefix = "" if training.schema.named else "column "
+    names = [prefix + literal(training.schema.names[j]) for j in pair]
     ax.set(xlim=limits[0], ylim=limits[1], xlabel=names[0], ylabel=names[1])
     if len(colours) <= MOST_LEGEND:
         labels = [literal(label) for label in training.classes.tolist()]
@@ -111,30 +122,30 @@ def _points(rule: Rule, X: Any, y: Any, pair: list[int]) -> tuple[Array, Array |
     return rows.take(shown).block().floats[:, pair], None if codes is None else codes[shown]
 
 
-def _span(rule: Rule, column: int, values: Array) -> tuple[float, float]:
-    """Return limits that hold the points, and every component to three standard deviations."""
+def _spans(rule: Rule, column: int) -> Array:
+    """Return limits that hold each component to three standard deviations (components × 2)."""
     [part] = (tally.part for tally in rule.training.tallies if column in tally.part.columns)
     params, own = part.inner(rule.estimates()), part.columns == column
     if not isinstance(part.density, Gaussian):
-        return 0.0, float(np.nanmax([*values, *(4 / params["lam"][:, own].ravel())]))
+        return np.asarray(np.array([0, 4]) / params["lam"][:, own])
     sigma = getattr(part.density, "sigma", lambda p: np.sqrt(diagonal(p["cov"])))(params)
-    ends = (params["mu"] + np.array([-3, 3])[:, None, None] * sigma)[..., own]
-    both = np.append(ends, values)
-    both = both[np.isfinite(both)]
-    margin = 0.02 * np.ptp(both)
-    return float(both.min() - margin), float(both.max() + margin)
+    return np.asarray(params["mu"][:, own] + np.array([-3, 3]) * sigma[:, own])
 
 
-def _scan(rule: Rule, pair: list[int], grids: Sequence[Array]) -> tuple[Array, Array]:
-    """Return the class chosen at each point of the grid, and each class's log density there."""
-    training, regions, logs = rule.training, [], []
-    codes, decider = np.arange(len(training.classes)), rule.prepare(relative=False)
+def _scan(
+    rule: Rule, pair: list[int], limits: Sequence[Any], size: int, job: Scorer
+) -> tuple[Sequence[Array], Array]:
+    """Return a grid of two columns, and the results of `job` on it with the others missing."""
+    grids, results = np.meshgrid(*(np.linspace(low, high, size) for low, high in limits)), []
     for line in np.stack(grids, axis=-1):
-        cells = np.full((GRID, len(training.schema.names)), np.nan)
+        cells = np.full((size, len(rule.training.schema.names)), np.nan)
         cells[:, pair] = line
-        regions.append(decider.choose(training.settings.loss, codes, Block(cells)))
-        logs.append(decider.log_joint(Block(cells)))
-    return np.array(regions), np.stack(logs, axis=1)
+        results.append(job(Block(cells)))
+    return grids, np.array(results)
+
+
+def _component(scorer: Scorer, k: int, block: Block) -> Array:
+    return np.asarray(scorer(block)[k])
 
 
 def plot_images(params: xr.Dataset, shape: tuple[int, int] | None) -> Figure:
@@ -144,7 +155,7 @@ def plot_images(params: xr.Dataset, shape: tuple[int, int] | None) -> Figure:
         raise InputError("plot_images needs a family with one value for each column: a pixel.")
     array, size = by_column[0], params.sizes["column"]
     shape = (math.isqrt(size),) * 2 if shape is None else shape
-    if len(shape) != 2 or math.prod(shape) != size:
+    if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != size:
         raise InputError(
             f"{size} columns make no image of shape {shape}. Give shape=(rows, columns)."
         )
@@ -159,5 +170,7 @@ def plot_images(params: xr.Dataset, shape: tuple[int, int] | None) -> Figure:
         drawn = ax.imshow(image, cmap="Blues", vmin=low, vmax=high, interpolation="nearest")
         ax.set(title=title, xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
+    if len(images) < len(titles):
+        figure.supxlabel(f"The first {len(images)} of {len(titles):,}.", fontsize="small")
     figure.colorbar(drawn, ax=axes, label=str(array.name), shrink=0.8)
     return figure

@@ -18,27 +18,51 @@ from pmmle.likelihood import Array
 
 
 class Batch(NamedTuple):
-    """Checked rows, and each label's weight if that includes rows that were left out as empty."""
+    """Checked rows, if any count, and each label's weight if rows were left out as empty."""
 
-    data: Data
+    data: Data | None
     label_counts: Array | None
+
+
+def by_position(X: Any, y: Any, weights: Any) -> Any:
+    """Return weights that pair with the rows by position, as y does; refuse if that is in doubt."""
+    for name, vector in ("y", y), ("sample_weight", weights):
+        if library_of(X) == library_of(vector) == "pandas" and _reordered(vector.index, X.index):
+            raise InputError(
+                f"{name} has the index of X in another order, so it is unclear which rows belong "
+                f"together. Pass {name}.loc[X.index], or {name}.to_numpy() to go by position."
+            )
+    return weights.to_numpy() if library_of(weights) == "pandas" else weights
+
+
+def _reordered(own: Any, other: Any) -> bool:
+    return len(own) == len(other) and not own.equals(other) and bool(own.isin(other).all())
 
 
 def read_batch(reader: Family | Schema, X: Any, weights: Any, codes: Any, n_classes: int) -> Batch:
     """Read training rows for a family, or with the columns of an earlier batch."""
-    if isinstance(reader, Schema):
+    later, lazy = isinstance(reader, Schema), library_of(X) == "dask"
+    if isinstance(reader, Schema) and not lazy:
         check_width(X, reader)
+        reader.locate(open_table(X))
     try:
-        claimant = _SameColumns(reader) if isinstance(reader, Schema) else reader
-        data = read(claimant, X, weights, codes, whole=False)
+        data = read(
+            _SameColumns(reader) if isinstance(reader, Schema) else reader,
+            X,
+            weights,
+            codes,
+            whole=False,
+        )
     except InputError as error:
-        if weights is not None and "no rows to fit" in str(error):
+        if "no rows to fit" not in str(error) or (weights is None and not later):
+            raise
+        if not later:
             raise InputError(f"{error} Is every sample_weight zero?") from error
-        raise
-    lazy = library_of(X) == "dask"
-    given = sum(survey.length for survey in data.surveys) if lazy else len(codes)  # type: ignore[attr-defined]
-    if given == data.n_rows:
-        return Batch(data, None)
+        data = None
+    if data is not None:
+        lengths = [survey.length for survey in getattr(data, "surveys", ())]
+        if data.n_rows == (sum(lengths) if lazy else len(codes)):
+            return Batch(data, None)
     # A row with no cell says nothing of its class's density, but it does show how common that is.
     if not lazy:
         weights = read_weights(open_table(X), weights)

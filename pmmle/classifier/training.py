@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pmmle.classifier.diagnosis import refuse_empty_cells, refuse_if_degenerate
 from pmmle.classifier.inputs import Settings
 from pmmle.classifier.reading import Batch
 from pmmle.data import Data, Schema
+from pmmle.data.schema import warn_of_lookalikes
 from pmmle.errors import InputError
-from pmmle.families import Mixture, Normal
-from pmmle.families.bound import BoundFamily, resolve_shared
-from pmmle.families.conjugate.law import parts_of
-from pmmle.families.conjugate.smoothing import Blurred, Tally, joined
-from pmmle.families.em import maximise
+from pmmle.families import Normal
+from pmmle.families.bound import resolve_shared
+from pmmle.families.conjugate.prior import Prior, choose_prior
+from pmmle.families.conjugate.smoothing import Tally
 from pmmle.families.family import Density
-from pmmle.families.labelled import all_components, climb, expect_labelled
-from pmmle.families.likelihood import FamilyLikelihood
-from pmmle.families.parameter import refuse_if_huge
-from pmmle.families.passes import Summary, quietly, summarise, summarise_groups
-from pmmle.families.statistics import Moments, stack
-from pmmle.likelihood import Array, Values
-from pmmle.parallel import Runner
+from pmmle.families.parameter import Parameter, frozen, refuse_if_huge
+from pmmle.families.parts import parts_of, split
+from pmmle.families.passes import Summary, quietly, summarise_groups
+from pmmle.families.statistics import Moments
+from pmmle.likelihood import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,8 @@ class Training:
         By class. It is sufficient unless EM was needed, for a mixture or to fill gaps.
     label_counts : array
         The weight of each label, with the rows that have nothing else.
+    columns : Moments, optional
+        Those of each column's observed cells by class, where EM may have to fill in others.
     groups : list of Data, optional
         Where EM was needed, the rows of each class that has any.
     expected : pair, optional
@@ -50,6 +50,7 @@ class Training:
     density: Density[Any]
     summary: Summary
     label_counts: Array
+    columns: Moments | None = None
     groups: list[Data] | None = None
     expected: tuple[Array, list[Tally]] | None = None
 
@@ -60,7 +61,7 @@ class Training:
     @cached_property
     def present(self) -> Array:
         """The positions of the classes that have rows. Only these have components."""
-        return np.flatnonzero(self.summary.n_obs)
+        return np.flatnonzero(self.label_counts)
 
     @cached_property
     def labels(self) -> list[Any]:
@@ -85,76 +86,93 @@ class Training:
         own = getattr(self.settings.family, "shared", ()) if self.settings.n_components > 1 else ()
         return resolve_shared(self.density, own) - self.shared
 
-    @cached_property
-    def columns(self) -> Moments | None:
-        """The moments of each column's observed cells by class, where EM fills in the others."""
-        if self.groups is None or not any(rows.missing for rows in self.groups):
-            return None
-        each = Normal().bind(self.schema)
-        moments: Moments = stack([summarise(each, rows).statistics for rows in self.groups])
-        return moments
+    @property
+    def needs_em(self) -> bool:
+        """Whether the statistics depend on the parameters: in a mixture, or to fill gaps."""
+        if self.settings.n_components > 1 or self.columns is None:
+            return self.settings.n_components > 1
+        parts, whole = split(self.density, len(self.schema.names)), self.summary.n_obs[:, None]
+        gaps = (self.columns.count < whole * (1 - 1e-12)).any(axis=0)
+        return any(part.density.fills_gaps and gaps[part.columns].any() for part in parts)
 
     @cached_property
     def tallies(self) -> list[Tally]:
         """Each part's statistics by component, without the columns that never vary."""
         if self.expected is not None:
             return self.expected[1]
-        # A prior that the user wrote is for all the columns, and gives each a density.
-        named = self.settings.prior if isinstance(self.settings.prior, dict) else {}
         parts = parts_of(self.density, self.seen.statistics, len(self.schema.names))
-        whole = (Tally.of(part, stats, self.columns) for part, stats in parts)
-        kept = (
-            tally if any(each.name in named for each in tally.part.parameters) else tally.narrowed()
-            for tally in whole
-        )
+        kept = (Tally.of(part, stats, self.columns).narrowed() for part, stats in parts)
         return [tally for tally in kept if tally is not None]
 
     @property
-    def counts(self) -> Array:
-        """The weight of the rows in each component (classes × components)."""
-        counts = self.seen.n_obs if self.expected is None else self.expected[0]
-        return counts.reshape(len(self.present), -1)
+    def weights(self) -> Array:
+        """The share of each component in its class (classes × components)."""
+        if self.expected is None or self.settings.n_components == 1 or not self.tallies:
+            return np.ones((len(self.present), 1))
+        counts = self.expected[0].reshape(len(self.present), -1)
+        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
+    def prior_of(self, tallies: Sequence[Tally]) -> Prior:
+        """Return the conjugate prior of some parts, which is the same for every class."""
+        choice = self.settings.prior
+        if isinstance(choice, Mapping):
+            whole = {each.name: each for each in self.density.parameters}
+            used = {each.name: each for tally in tallies for each in tally.part.parameters}
+            choice = {
+                name: _on_columns(given, whole[name], used[name]) if name in used else given
+                for name, given in choice.items()
+                if name in used or name not in whole
+            }
+        prior = choose_prior([(tally.part, tally.stats) for tally in tallies], choice, self.shared)
+        if not prior.conjugate:
+            cause = (
+                "a PyMC distribution as a prior" if prior.custom else "a mean that is shared alone"
+            )
+            raise InputError(f"method='bayes' needs a conjugate posterior, and {cause} gives none.")
+        return prior
+
+
+def _on_columns(given: Any, whole: Parameter, used: Parameter) -> Any:
+    """Take the columns that are ignored out of hyperparameters that were given for all."""
+    if whole.shape == used.shape or not isinstance(given, Mapping):
+        return given
+    labels, live = next(iter(whole.coords.values())), set(next(iter(used.coords.values())))
+    ignored, kept = set(labels) - live, [j for j, label in enumerate(labels) if label in live]
+
+    def trimmed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {label: trimmed(each) for label, each in value.items() if label not in ignored}
+        if isinstance(value, tuple) and len(value) == len(labels):
+            return [trimmed(value[j]) for j in kept]
+        return value
+
+    return {key: trimmed(frozen(key, value)) for key, value in given.items()}
 
 
 @quietly
-def train(settings: Settings, classes: Array, batch: Batch) -> Training:
-    """Summarise the rows by class, and run EM where the statistics depend on the parameters."""
-    training, data = _summarised(settings, classes, batch), batch.data
-    if not _needs_em(training, data):
-        return training
-    if training.tied and training.shared:
-        raise InputError(
-            f"The Mixture shares {', '.join(training.tied)} within each class, and the "
-            f"Classifier {', '.join(training.shared)} across them. List both in the Classifier."
-        )
-    data = data.guarded()
-    training = replace(training, groups=[data.group(int(k)) for k in training.present])
-    if not (tallies := training.tallies):
-        return replace(training, expected=(training.seen.n_obs, []))
-    if training.columns is not None:
-        for part in (tally.part for tally in tallies if not tally.part.density.discrete):
-            empty = training.columns.count[:, part.columns] == 0
-            refuse_empty_cells(part, empty, training.labels, data.schema)
-    plain = joined([tally.part for tally in tallies], len(data.schema.names))
-    blurred = Blurred(tallies, settings.smoothing) if settings.smoothing else plain
-    joint, params = run_em(training, blurred)
-    refuse_if_degenerate(joint.density, params, training.labels, data.schema, settings)
-    assert training.groups is not None
-    step = expect_labelled(blurred, training.groups, params)
-    stats = blurred.averaged(step.statistics) if isinstance(blurred, Blurred) else step.statistics
-    parts = parts_of(blurred, stats, len(data.schema.names))
-    # EM has smoothed the spreads already, so these tallies have no sizes to do it again.
-    expected = [
-        Tally(old.part, stats, None) for old, (_, stats) in zip(tallies, parts, strict=True)
-    ]
-    return replace(training, expected=(step.counts, expected))
+def summarised(settings: Settings, classes: Array, batch: Batch) -> Training:
+    """Summarise the rows by class. Where that is not enough, the result `needs_em`."""
+    data, counts = batch
+    assert data is not None
+    density = settings.family.bind(data.schema)
+    resolve_shared(density, settings.shared)
+    size = max(int(np.prod(each.domain.shape)) for each in density.parameters)
+    what = f"The parameters of {len(classes):,} classes"
+    refuse_if_huge(len(classes) * settings.n_components * size, what, "Is y a column of classes?")
+    summary, columns = summarise_groups(density, data, len(classes)), None
+    if data.missing and (density.fills_gaps or settings.n_components > 1):
+        columns = summarise_groups(Normal().bind(data.schema), data, len(classes)).statistics
+    counts = summary.n_obs if counts is None else counts
+    return Training(settings, classes, data.schema, density, summary, counts, columns)
 
 
 @quietly
-def extend(old: Training | None, settings: Settings, classes: Array, batch: Batch) -> Training:
+def extended(old: Training | None, settings: Settings, classes: Array, batch: Batch) -> Training:
     """Merge the statistics of one more batch, which may bring new levels."""
-    new = _summarised(settings, classes, batch)
-    if _needs_em(new, batch.data) or (old is not None and old.expected is not None):
+    if old is not None and batch.data is None:
+        return replace(old, settings=settings, label_counts=old.label_counts + batch.label_counts)
+    new = summarised(settings, classes, batch)
+    if new.needs_em or (old is not None and old.needs_em):
         mixed = settings.n_components > 1
         cause = "a Mixture" if mixed else "missing cells under a full covariance"
         raise InputError(
@@ -163,7 +181,7 @@ def extend(old: Training | None, settings: Settings, classes: Array, batch: Batc
         )
     if old is None:
         return new
-    schema = old.schema.widened(new.schema)
+    schema = _widened(old.schema, new.schema)
     density = settings.family.bind(schema)
     first, second = (
         replace(each.summary, statistics=density.carried(each.summary.statistics, each.density))
@@ -173,50 +191,17 @@ def extend(old: Training | None, settings: Settings, classes: Array, batch: Batc
     return Training(settings, classes, schema, density, first + second, counts)
 
 
-def _summarised(settings: Settings, classes: Array, batch: Batch) -> Training:
-    data, counts = batch
-    density = settings.family.bind(data.schema)
-    resolve_shared(density, settings.shared)
-    size = max(int(np.prod(each.domain.shape)) for each in density.parameters)
-    what = f"The parameters of {len(classes):,} classes"
-    refuse_if_huge(len(classes) * settings.n_components * size, what, "Is y a column of classes?")
-    summary = summarise_groups(density, data, len(classes))
-    counts = summary.n_obs if counts is None else counts
-    return Training(settings, classes, data.schema, density, summary, counts)
-
-
-def _needs_em(training: Training, data: Data) -> bool:
-    return training.settings.n_components > 1 or (training.density.fills_gaps and data.missing)
-
-
-@quietly
-def run_em(training: Training, density: Density[Any]) -> tuple[BoundFamily, Values]:
-    """Fit `density` to each class, then to all together if they share a parameter."""
-    settings, schema, groups = training.settings, training.schema, training.groups
-    assert groups is not None
-    family = settings.family.family if isinstance(settings.family, Mixture) else settings.family
-    count = settings.n_components
-    joint = all_components(density, family, schema, count * len(groups), training.shared)
-    if count == 1:
-        stats = stack([summarise(density, rows).statistics for rows in groups])
-        start = maximise(joint, training.seen.n_obs, stats, None)
-    else:
-        own = all_components(density, family, schema, count, training.shared | training.tied)
-        each = [_search(own, *pair, settings) for pair in zip(groups, training.labels, strict=True)]
-        start = {name: np.concatenate([params[name] for params in each]) for name in each[0]}
-        start["w"] *= (training.seen.n_obs / training.seen.n_obs.sum()).repeat(count)
-        if not training.shared or joint.is_degenerate(start):
-            return joint, start
-        start = maximise(joint, *expect_labelled(density, groups, start)[1:], None)
-    return joint, climb(joint, groups, start)
-
-
-def _search(bound: BoundFamily, rows: Data, label: Any, settings: Settings) -> Values:
-    """Find the best mixture for one class."""
-    likelihood = FamilyLikelihood(bound, rows)
-    try:
-        likelihood.require_distinct_rows()
-    except InputError as error:
-        raise InputError(f"In class {label!r}: {error}") from error
-    rng = np.random.default_rng(settings.random_seed)
-    return bound.adopt(likelihood.search(None, settings.starts, rng, Runner()).params)
+def _widened(old: Schema, new: Schema) -> Schema:
+    """Unite the levels of two batches, unless one has as text what the other has as numbers."""
+    schema = old.widened(new)
+    for j, levels in old.levels.items():
+        spelled = {str(label): label for label in levels}
+        for label in set(new.levels[j]) - set(levels):
+            if str(label) in spelled:
+                raise InputError(
+                    f"Column {old.names[j]!r} has {label!r} in this batch, but had "
+                    f"{spelled[str(label)]!r} before. Read it with one type, such as dtype=str."
+                )
+    if schema.levels != old.levels:
+        warn_of_lookalikes(schema)
+    return schema

@@ -1,4 +1,4 @@
-"""Quick ways to compare normal components with full covariances. They change no result."""
+"""Quick ways to compare normal components with full covariances."""
 
 from __future__ import annotations
 
@@ -92,12 +92,12 @@ class Quadratic(_Shortcut):
         return np.array([[np.linalg.norm(whitener)] for whitener in self._single[3]])
 
     def roughly(self, block: Block) -> tuple[Array, Array]:
-        """Score complete rows in single precision, and bound the errors (components × rows)."""
+        """Score complete rows in single precision, with a margin of error (components × rows)."""
         origin, units, centres, whiteners = self._single
         rows = ((block.floats - origin) / units).astype(np.float32)
         squares = _squares(rows, centres, whiteners)
         lengths = np.sqrt(np.vecdot(rows, rows)) + np.linalg.norm(centres, axis=1)[:, None]
-        # Rounding errors in a sum of n terms grow as √n. The norms overstate them many times over.
+        # Rounding errors in a sum of n terms grow about as √n, and the norms overstate them again.
         growth = SINGLE * np.sqrt(len(units))
         slip = growth * self._gains * lengths
         return self.offsets - squares / 2, slip * (np.sqrt(squares) + slip) + growth * squares

@@ -15,11 +15,12 @@ from pmmle.data import Data, Schema
 from pmmle.errors import InputError, warn
 from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
-from pmmle.families.conjugate.law import split
+from pmmle.families.conjugate.gaussian import merged
 from pmmle.families.em import Chart, Expectation, expect, maximise
 from pmmle.families.family import Density, Family
 from pmmle.families.finishing import MOST_STEPS
 from pmmle.families.mixture import Mixture
+from pmmle.families.parts import split
 from pmmle.families.passes import Summary, quietly
 from pmmle.families.race import RUNNING, begin, race, tight
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Values, Verdict
@@ -200,7 +201,7 @@ class LabelledLikelihood(Likelihood):
         if self.groups is not None or _shares_a_mean(self.joint):
             return None
         stats = self.summary.statistics
-        pooled = sum((stats[k : k + 1] for k in range(1, self.joint.n_components)), stats[:1])
+        pooled = merged(stats, self.joint.n_components)
         alone, together = (
             judging.closed_verdict(self.bound, params, s) for s in (stats[self.span], pooled)
         )

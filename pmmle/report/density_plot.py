@@ -15,8 +15,8 @@ from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import MvNormal
 from pmmle.families.bound import BoundFamily
 from pmmle.families.categorical import CategoricalDensity, MultinomialDensity
-from pmmle.families.conjugate.law import split
 from pmmle.families.likelihood import FamilyLikelihood
+from pmmle.families.parts import split
 from pmmle.families.passes import quietly
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import DEFAULT_SEED, Array, Values

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
 from sklearn.decomposition import PCA
@@ -95,6 +96,32 @@ def test_batches_are_matched_by_name_or_else_by_position():
     expected = Classifier(MvNormal()).fit(TABLE, SPECIES).predict_proba(TABLE)
     assert_allclose(batches.predict_proba(pl.from_pandas(TABLE)), expected, atol=1e-10)
     assert batches.feature_names_in_.tolist() == list(TABLE)
+
+
+def test_batches_with_little_in_them():
+    family = pmmle.Independent({(0, 1): MvNormal(), 2: Normal()})
+    X, y = np.vstack([IRIS[:, :3], [[5, 3, np.nan], [np.nan] * 3]]), [*SPECIES, 0, 0]
+    batches = Classifier(family).partial_fit(X[:150], y[:150])
+    for rows in slice(150, 151), slice(151, 152), slice(0):
+        batches.partial_fit(X[rows], y[rows])
+    batches.partial_fit(X[:2], y[:2], sample_weight=[0, 0])
+    assert batches.class_count_.tolist() == [52, 50, 50]
+    assert_allclose(batches.predict_proba(X), Classifier(family).fit(X, y).predict_proba(X))
+
+
+def test_a_batch_whose_numbers_were_read_as_text_is_refused():
+    classifier = Classifier(Categorical()).partial_fit({"t": [1, 2]}, ["a", "b"])
+    with pytest.raises(InputError, match="Column 't' has '1' in this batch, but had 1 before"):
+        classifier.partial_fit({"t": ["1", "3+"]}, ["a", "b"])
+    with pytest.raises(InputError, match="The fit has 4 columns"):
+        Classifier(Normal()).partial_fit(IRIS, SPECIES).partial_fit({"a": [1]}, [0])
+
+
+@pytest.mark.parametrize("family", [pmmle.Poisson(), pmmle.Binomial(16)], ids=repr)
+def test_sparse_rows_equal_dense_ones_under_bayes(family):
+    classifier = Classifier(family, method="bayes").fit(sparse.csr_array(GREY), DIGIT)
+    dense = classifier.predict_log_proba(GREY[:50])
+    assert_allclose(classifier.predict_log_proba(sparse.csr_array(GREY[:50])), dense, atol=1e-9)
 
 
 def test_a_refused_batch_changes_nothing():

@@ -144,6 +144,8 @@ def test_a_far_class_or_row_spoils_nothing(classifier):
     assert classifier.fit(X, SPECIES).score(X, SPECIES) > 0.94
     far = classifier.fit(IRIS * 1e-100, SPECIES).predict_proba([[1e140, 0, -1e140, 0]])
     assert_allclose(far.sum(), 1)
+    logs = classifier.fit(IRIS, SPECIES).predict_log_proba([[1e3, 0, -1e3, 0]])
+    assert np.isfinite(logs).all()
 
 
 def test_bayes_needs_only_one_row_of_a_class():
@@ -171,6 +173,61 @@ def test_a_row_with_only_a_label_counts_towards_the_class_prior():
     assert classifier.fits_["A"].n_obs == 2
 
 
+def test_a_class_of_such_rows_alone_needs_bayes():
+    x, y = [[1], [2], [np.nan], [np.nan]], list("AABB")
+    assert_allclose(Classifier(Normal(), method="bayes").fit(x, y).class_prior_, [0.5, 0.5])
+    with pytest.raises(InputError, match="Class 'B' has no value"):
+        Classifier(Normal()).fit(x, y)
+
+
+@pytest.mark.parametrize("family", [Normal(), MvNormal(), pmmle.Poisson(), Categorical()], ids=repr)
+def test_an_empty_column_changes_nothing(family):
+    X = (10 * IRIS).round()
+    wider = np.insert(X, 1, np.nan, axis=1)
+    expected = Classifier(family).fit(X, SPECIES).predict_proba(X)
+    assert_allclose(
+        Classifier(family).fit(wider, SPECIES).predict_proba(wider), expected, atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("family", [Normal(), MvNormal()], ids=repr)
+def test_a_given_prior_does_not_bring_a_constant_column_back(family):
+    X, y = IRIS[40:], SPECIES[40:]
+    wider, prior = np.insert(X, 1, 0, axis=1), {"mu": {"mean": [5, 3, 4, 1], "kappa": 2}}
+    expected = Classifier(family, method="bayes", prior=prior).fit(X, y).predict_proba(X)
+    prior["mu"]["mean"].insert(1, 99)
+    given = Classifier(family, method="bayes", prior=prior).fit(wider, y)
+    again = Classifier(family, method="bayes", prior=given.prior_).fit(wider, y)
+    assert_allclose(given.predict_proba(wider), expected)
+    assert_allclose(again.predict_proba(wider), expected)
+
+
+def test_bayes_takes_missing_cells_with_fewer_rows_than_columns():
+    X, y = GREY[:100].copy(), DIGIT[:100]
+    complete = Classifier(MvNormal(), method="bayes").fit(X, y).predict(GREY)
+    X[0, 20] = X[1, 9] = np.nan
+    classifier = Classifier(MvNormal(), method="bayes").fit(X, y)
+    assert np.mean(classifier.predict(GREY) == complete) > 0.97
+    rescaled = Classifier(MvNormal(), method="bayes").fit(1e-9 * X, y)
+    assert_allclose(rescaled.predict_proba(1e-9 * X), classifier.predict_proba(X), atol=1e-6)
+
+
+def test_an_index_in_another_order_is_refused_and_any_other_goes_by_position():
+    X, y, weights = (
+        pd.DataFrame({"x": [0, 1, 10, 11]}),
+        pd.Series(list("AABB")),
+        pd.Series([9, 9, 1, 1]),
+    )
+    with pytest.raises(InputError, match="y has the index of X in another order"):
+        Classifier(Normal()).fit(X[::-1], y, weights)
+    with pytest.raises(InputError, match="sample_weight has the index"):
+        Classifier(Normal()).fit(X, y, weights[::-1])
+    assert Classifier(Normal()).fit(X.set_index(X.index + 2), y, weights).class_count_.tolist() == [
+        18,
+        2,
+    ]
+
+
 def test_labels_that_look_alike_get_a_warning():
     with pytest.warns(pmmle.FitWarning, match="'Yes ' and 'yes' in column 'y'"):
         Classifier(Bernoulli()).fit([[0], [1], [0]], ["yes", "Yes ", "no"])
@@ -191,6 +248,8 @@ def test_an_unseen_level_is_refused_or_taken_as_missing():
         ({"family": MvNormal}, r"Write MvNormal\(\)"),
         ({"method": "Bayes"}, "Did you mean 'bayes'"),
         ({"shared": ["sigma"]}, "shared does not know 'sigma'"),
+        ({"shared": True}, "shared must list"),
+        ({"random_seed": -1}, "random_seed must be"),
         ({"smoothing": -1}, "smoothing must be"),
         ({"smoothing": np.nan}, "smoothing must be"),
         ({"class_prior": [0.5, 0.5]}, "one entry for each of the classes 0, 1, 2"),

@@ -59,7 +59,8 @@ class Beta(Law):
                 {"p": for_each(n_components, self.expected()["p"])}
             )
             return scorer
-        return partial(cell_by_cell, partial(_beta_binomial, self.density.trials), (alpha, beta))
+        trials = np.broadcast_to(self.density.trials, alpha.shape)
+        return partial(cell_by_cell, _beta_binomial, (trials, alpha, beta))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,10 +147,16 @@ class Gamma(Law):
 
 def cell_by_cell(law: Callable[..., Array], settings: tuple[Array, ...], block: Block) -> Array:
     """Sum ``law(cell, *settings)`` over the observed cells of each row, for each component."""
-    cells, out = block.floats, np.empty((len(settings[0]), len(block)))
+    out = np.empty((len(settings[0]), len(block)))
     for c, own in enumerate(zip(*settings, strict=True)):
-        terms = law(cells, *own)
-        out[c] = (terms if block.seen is None else np.where(block.seen, terms, 0.0)).sum(axis=1)
+        if block.sparse:  # Start from a row of zeros, and correct it at the cells that are stored.
+            zeros, stored = law(np.zeros(1), *own), block.filled.copy()
+            at = stored.indices
+            stored.data = law(stored.data, *(setting[at] for setting in own)) - zeros[at]
+            out[c] = zeros.sum() + row_totals(stored)
+        else:
+            terms = law(block.floats, *own)
+            out[c] = (terms if block.seen is None else np.where(block.seen, terms, 0.0)).sum(axis=1)
     return out
 
 
@@ -158,7 +165,7 @@ def _events_and_time(density: Any, stats: Totals) -> tuple[Array, Array]:
     return (stats.count, stats.total) if waits else (stats.total, stats.count)
 
 
-def _beta_binomial(trials: Array, x: Array, alpha: Array, beta: Array) -> Array:
+def _beta_binomial(x: Array, trials: Array, alpha: Array, beta: Array) -> Array:
     return np.asarray(betaln(alpha + x, beta + (trials - x)) - betaln(alpha, beta))
 
 

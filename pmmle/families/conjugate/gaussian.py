@@ -23,16 +23,16 @@ from pmmle.families.domains import Domain, Positive
 from pmmle.families.family import Scorer
 from pmmle.families.linalg import diagonal, factorise
 from pmmle.families.normal import ROUNDING
-from pmmle.families.statistics import CrossMoments, Moments
+from pmmle.families.statistics import CrossMoments, Moments, Statistics
 from pmmle.likelihood import Array, Values
 
 # The default prior knows as much about a mean as this many rows would.
 ROWS_BEHIND_MEAN = 0.01
 
 
-def merged[S: Moments](stats: S) -> S:
-    """Merge the components into one, which keeps its leading axis."""
-    return reduce(add, (stats[k : k + 1] for k in range(len(stats.mean))))
+def merged[S: Statistics](stats: S, count: int) -> S:
+    """Merge `count` components into one, which keeps its leading axis."""
+    return reduce(add, (stats[k : k + 1] for k in range(count)))
 
 
 def squares(stats: Moments) -> Array:
@@ -92,7 +92,7 @@ class GaussianLaw(Law):
 
     def updated(self, stats: Moments) -> Self:
         mu, spread = self.density.parameters
-        stats = merged(stats) if "mu" in self.shared else stats
+        stats = merged(stats, len(stats.mean)) if "mu" in self.shared else stats
         kappa = self.kappa + stats.count
         if mu.known is None:
             prior = type(stats)(self.kappa, self.mean, np.zeros(()))

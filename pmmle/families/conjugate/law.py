@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from pmmle.families.domains import Domain, Positive
-from pmmle.families.family import Density, Scorer
-from pmmle.families.independent import IndependentDensity, Part
+from pmmle.families.family import Scorer
 from pmmle.families.parameter import Parameter
-from pmmle.families.statistics import Parts
 from pmmle.likelihood import Array, Values
 
 
@@ -94,24 +91,6 @@ class Law(ABC):
     def check(self) -> None:
         """Raise `InputError` if the hyperparameters, each valid, make no distribution together."""
         return
-
-
-def split(density: Density[Any], width: int) -> tuple[Part, ...]:
-    """Return the parts of a density on `width` columns. All but `Independent` have just one."""
-    if isinstance(density, IndependentDensity):
-        return density.parts
-    return (Part(np.arange(width), density, density.parameters),)
-
-
-def parts_of(density: Density[Any], stats: Any, width: int) -> Iterator[tuple[Part, Any]]:
-    """Pair each part of a density with its statistics."""
-    own = stats.parts if isinstance(stats, Parts) else [stats]
-    return zip(split(density, width), own, strict=True)
-
-
-def shared_kinds(part: Part, shared: frozenset[str]) -> frozenset[str]:
-    """Return the shared parameters of a part, under the names that its density knows."""
-    return frozenset(each.kind for each in part.parameters if each.name in shared)
 
 
 def for_each(n_components: int, value: Array) -> Array:

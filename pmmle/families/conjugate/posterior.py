@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmmle.families.conjugate.law import parts_of
 from pmmle.families.conjugate.prior import Choice, Prior, choose_prior
 from pmmle.families.em import expect
 from pmmle.families.likelihood import FamilyLikelihood
 from pmmle.families.parameter import refuse_if_huge
+from pmmle.families.parts import parts_of
 from pmmle.likelihood import Peak, Values
 
 

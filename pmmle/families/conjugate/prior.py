@@ -13,13 +13,14 @@ from pmmle.families.binomial import BinomialDensity
 from pmmle.families.categorical import Shares
 from pmmle.families.conjugate.counts import Beta, Dirichlet, Gamma
 from pmmle.families.conjugate.gaussian import NormalInverseGamma, NormalInverseWishart
-from pmmle.families.conjugate.law import Law, shared_kinds
+from pmmle.families.conjugate.law import Law
 from pmmle.families.domains import Positive
 from pmmle.families.family import Scorer
 from pmmle.families.independent import Part
 from pmmle.families.mvnormal import MvNormalDensity
 from pmmle.families.normal import NormalDensity
 from pmmle.families.parameter import Parameter
+from pmmle.families.parts import shared_kinds
 from pmmle.families.passes import quietly
 from pmmle.families.rates import ExponentialDensity, PoissonDensity
 from pmmle.likelihood import Array, Values

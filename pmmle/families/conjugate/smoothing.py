@@ -20,11 +20,12 @@ from pmmle.families.binomial import BinomialDensity
 from pmmle.families.conjugate.gaussian import column_moments
 from pmmle.families.discriminants import comparer
 from pmmle.families.domains import Covariance, Domain, Positive
-from pmmle.families.family import Density, Scorer
+from pmmle.families.family import Scorer
 from pmmle.families.independent import IndependentDensity, Part
 from pmmle.families.linear import linear_scorer
 from pmmle.families.normal import Gaussian
 from pmmle.families.parameter import Parameter
+from pmmle.families.rates import PoissonDensity
 from pmmle.families.statistics import CrossMoments, Moments, Parts, Totals
 from pmmle.likelihood import Array, Values
 
@@ -43,6 +44,9 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, part: Part, stats: Any, columns: Moments | None = None) -> Tally:
         """Find the sizes: from the moments of all `columns`, if gaps in `stats` were filled."""
+        if isinstance(part.density, PoissonDensity) and not (seen := stats.count.any(axis=0)).all():
+            # A column without any value is given the same one in every class.
+            stats = stats.map(lambda array: np.where(seen, array, 1.0))
         if part.density.discrete or part.parameters[-1].known is not None:
             return cls(part, stats, None)
         if not isinstance(part.density, Gaussian):
@@ -139,13 +143,6 @@ class Blurred(IndependentDensity):
         return Parts(
             tuple(s if x is None else _padded(s, 0 * x, 1 + self.amount) for s, x in pairs)
         )
-
-
-def joined(parts: Sequence[Part], width: int) -> Density[Any]:
-    """Return the density of some parts, on rows of `width` columns."""
-    if len(parts) == 1 and np.array_equal(parts[0].columns, np.arange(width)):
-        return parts[0].density
-    return IndependentDensity(tuple(parts))
 
 
 def _shifted(scorer: Scorer, shift: Any, block: Block) -> Array:

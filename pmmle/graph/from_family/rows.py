@@ -14,11 +14,11 @@ from pmmle.data import Rows, read_new
 from pmmle.families.binomial import BinomialDensity
 from pmmle.families.bound import BoundFamily
 from pmmle.families.categorical import CategoricalDensity, MultinomialDensity
-from pmmle.families.conjugate.law import split
 from pmmle.families.independent import IndependentDensity
 from pmmle.families.mvnormal import MvNormalDensity
 from pmmle.families.normal import HALF_LOG_2PI, NormalDensity
 from pmmle.families.parameter import refuse_if_huge
+from pmmle.families.parts import split
 from pmmle.families.rates import ExponentialDensity, PoissonDensity
 from pmmle.families.simulation import simulate
 from pmmle.graph.from_family.parameters import Tensors, half_logdet, is_plain
