@@ -11,7 +11,7 @@ import numpy as np
 from pmmle.data.block import Array
 from pmmle.data.columns import as_numbers, parse_number, plain, why_not_a_number
 from pmmle.data.rows import ColumnStack
-from pmmle.data.schema import Schema, Support, sort_levels
+from pmmle.data.schema import Schema, Support, sort_levels, spelling
 from pmmle.data.tables import Table
 from pmmle.data.threads import in_threads
 from pmmle.errors import listing
@@ -43,8 +43,12 @@ def find_levels(table: Table, position: int, counted: Array | None) -> tuple[Has
     return tuple(labels) if coded.ordered else sort_levels(labels)
 
 
-def encode(table: Table, schema: Schema, positions: Sequence[int], strict: bool) -> Any:
-    """Return the columns at `positions` as one matrix. `strict` refuses unknown labels."""
+def encode(table: Table, schema: Schema, positions: Sequence[int], strict: bool | None) -> Any:
+    """Return the columns at `positions` as one matrix.
+
+    An unknown label is missing, unless `strict`. If that is False rather than None, a label that is
+    only another spelling of a known one is still refused.
+    """
     every = range(len(table.names))
     whole = positions == every or list(positions) == list(every)
     if table.matrix is not None and not schema.levels:
@@ -76,10 +80,21 @@ def numbers(table: Table, position: int) -> Array:
     return coded.through(parsed, np.nan, float)
 
 
-def _codes(table: Table, position: int, levels: Sequence[Hashable], strict: bool) -> Array:
+def _codes(table: Table, position: int, levels: Sequence[Hashable], strict: bool | None) -> Array:
     coded = table.coded(position)
     known = {label: code for code, label in enumerate(levels)}
     unknown = (label is not None and label not in known for label in coded.labels)
+    spellings = {spelling(x): x for x in levels} if known.keys() < {*known, *coded.labels} else {}
+    disguised = (
+        x is not None and x not in known and spelling(x) in spellings for x in coded.labels
+    )
+    if strict is not None and (row := coded.first_row(disguised)) is not None:
+        label = coded.labels[coded.codes[row]]
+        reason = (
+            f"the fit knows this level as {spellings[spelling(label)]!r}. Give both tables the "
+            "same types and spelling, for example with dtype=str in pandas.read_csv."
+        )
+        raise table.bad_cell(position, row, label, reason)
     if strict and (row := coded.first_row(unknown)) is not None:
         reason = (
             f"the fit never saw this level, only {listing(map(repr, levels))}. Correct it, or "

@@ -90,7 +90,7 @@ def learn(
     if not known_levels:
         levels = {j: find_levels(table, positions[j], counted) for j in schema.label_columns}
         schema = replace(schema, levels=levels)
-    cells = encode(table, schema, positions, strict=False)
+    cells = encode(table, schema, positions, strict=None)
     gaps = check(cells, table, schema, positions)
     if groups is not None:
         groups = _one_per_row(np.asarray(groups), table, "labels")

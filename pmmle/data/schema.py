@@ -114,13 +114,18 @@ def merge_levels(groups: Iterable[Sequence[Hashable]]) -> tuple[Hashable, ...]:
     return tuple(longest) if len(longest) == len(union) else sort_levels(union)
 
 
+def spelling(label: Hashable) -> str:
+    """Return what is left of a label without its type, case and spaces."""
+    return "".join(str(label).split()).casefold()
+
+
 def warn_of_lookalikes(schema: Schema) -> None:
     """Warn of labels that differ only in case, spaces or type, which are probably one label."""
     found = []
     for position, levels in schema.levels.items():
         spellings = defaultdict(list)
         for label in levels:
-            spellings["".join(str(label).split()).casefold()].append(repr(label))
+            spellings[spelling(label)].append(repr(label))
         place = "" if schema.flat and not schema.named else f" in column {schema.names[position]!r}"
         found += [" and ".join(alike) + place for alike in spellings.values() if len(alike) > 1]
     if found:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pmmle.data import Block, Data
 from pmmle.families.bound import BoundFamily, share_out
-from pmmle.families.em import Expectation
+from pmmle.families.em import NEGLIGIBLE, Expectation
 from pmmle.families.family import Scorer
 from pmmle.families.passes import quietly
 from pmmle.likelihood import Array, Values
@@ -36,13 +36,15 @@ def gradient(bound: BoundFamily, params: Values, step: Expectation) -> Array:
 
 
 @quietly
-def information(bound: BoundFamily, params: Values, step: Expectation, data: Data) -> Array:
-    """Return minus the Hessian, given the E step at `params`."""
+def information(bound: BoundFamily, params: Values, step: Expectation, data: Data | None) -> Array:
+    """Return minus the Hessian, given the E step at `params`. A closed form needs no `data`."""
     size, estimated = bound.space.size, _estimated(bound)
     result = np.zeros((size, size))
     for k in range(bound.n_components):
         own = bound.density.information(step.statistics[k], component(params, k))
         result[np.ix_(*[_places(bound, k)] * 2)] += own[np.ix_(estimated, estimated)]
+    if data is None:
+        return result
     if (count := bound.n_components) > 1:
         result[:count, :count] += bound.simplex.curvature(params["w"], step.counts.sum())
         result -= _reduce(_label_variance, bound, params, data)
@@ -86,15 +88,18 @@ def _scores(bound: BoundFamily, params: Values, k: int, block: Block) -> tuple[A
 
 def _memberships(params: Values, scorer: Scorer, block: Block) -> Array:
     shares = scorer(block)
-    share_out(shares, params["w"], np.ones(len(block)), cutoff=-200.0)
+    share_out(shares, params["w"], np.ones(len(block)), cutoff=NEGLIGIBLE)
     return shares
 
 
 @quietly
 def _label_variance(bound: BoundFamily, params: Values, scorer: Scorer, block: Block) -> Array:
+    shares = _memberships(params, scorer, block)
+    if (unsure := np.count_nonzero(shares, axis=0) > 1).mean() < 0.9:  # The others add nothing.
+        block, shares = Block(block.values[unsure], block.weights[unsure]), shares[:, unsure]
     size, root = bound.space.size, np.sqrt(block.weights)
     result, mean = np.zeros((size, size)), np.zeros((size, len(block)))
-    for k, share in enumerate(np.sqrt(_memberships(params, scorer, block))):
+    for k, share in enumerate(np.sqrt(shares)):
         scores, places = _scores(bound, params, k, block)
         scores *= share * root
         result[np.ix_(places, places)] += scores @ scores.T

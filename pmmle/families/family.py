@@ -151,6 +151,10 @@ class Density[S: Statistics](ABC):
         spread = np.sqrt((weights * centred**2).sum(axis=0) / total)
         return np.asarray(centred / np.where(spread > 0, spread, 1.0))
 
+    def filled_columns(self) -> Array | None:
+        """Return the columns that `fills_gaps` is about, if they are not all."""
+        return None
+
     def carried(self, stats: S, source: Any) -> S:
         """Return statistics of the density `source`, which had fewer levels, as this one's."""
         return stats

@@ -220,6 +220,9 @@ class IndependentDensity(Density[Parts]):
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         return np.hstack([part.density.embed(own, rng) for part, own in self._on(block)])
 
+    def filled_columns(self) -> Array:
+        return np.concatenate([part.columns for part in self.parts if part.density.fills_gaps])
+
     def carried(self, stats: Parts, source: IndependentDensity) -> Parts:
         pairs = zip(self._with(stats), source.parts, strict=True)
         return Parts(tuple(p.density.carried(own, old.density) for (p, own), old in pairs))

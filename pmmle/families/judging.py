@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,16 +36,27 @@ _FIXED, _OK, _BOUNDARY, _UNBOUNDED = np.arange(4, dtype=np.int8)
 @quietly
 def closed_verdict(bound: BoundFamily, params: Values, stats: Any) -> Verdict:
     """Return the verdict on a closed form, from the formulas for its standard errors."""
-    codes = {"w": np.full(1, _FIXED)}
-    for each in bound.density.parameters:
-        edge = _BOUNDARY if each.domain.attainable else _UNBOUNDED
-        marks = np.where(each.domain.on_edge(params[each.name]), edge, _OK)
-        codes[each.name] = marks if each.known is None else np.full_like(marks, _FIXED)
     errors = {"w": np.full(1, np.nan)} | bound.density.standard_errors(stats, params)
+    codes = _edge_codes(bound, params)
     for each in bound.free:
         # A mean has no standard error where its spread is 0.
         codes[each.name][(codes[each.name] == _OK) & ~(errors[each.name] > 0)] = _UNBOUNDED
     return _verdict(bound, codes, errors)
+
+
+def edge_verdict(bound: BoundFamily, params: Values, errors: Values, converged: bool) -> Verdict:
+    """Return the verdict on a point where only the edges need attention."""
+    return replace(_verdict(bound, _edge_codes(bound, params), errors), converged=converged)
+
+
+def _edge_codes(bound: BoundFamily, params: Values) -> Values:
+    codes = {}
+    for each in bound.weights, *bound.density.parameters:
+        edge = _BOUNDARY if each.domain.attainable else _UNBOUNDED
+        marks = np.where(each.domain.on_edge(params[each.name]), edge, _OK)
+        free = each.known is None and (each is not bound.weights or bound.n_components > 1)
+        codes[each.name] = marks if free else np.full_like(marks, _FIXED)
+    return codes
 
 
 def collapsed_verdict(bound: BoundFamily, params: Values) -> Verdict:
@@ -99,15 +111,38 @@ def collapse_causes(bound: BoundFamily, params: Values, n_obs: float) -> list[st
     return causes
 
 
-def is_identified(bound: BoundFamily, sample: Rows) -> bool:
-    """Say whether theory shows that all parameters count, at a generic point.
+def dimension(bound: BoundFamily, sample: Rows, data: Data) -> int | None:
+    """Return the number of parameters at a generic point, where theory gives it."""
+    block = sample.block()
+    if block.seen is None or block.seen.all(axis=1).any():
+        return bound.dimension if _is_identified(bound, block) else None
+    if bound.density.discrete:
+        return None
+    if not bound.density.fills_gaps:
+        return bound.dimension
+    # Two columns that no row holds together have no covariance to learn.
+    together, lost = data.reduce(_seen_together), 0
+    position = {name: j for j, name in enumerate(bound.schema.names)}
+    for each in bound.free:
+        if isinstance(each.domain, Covariance):
+            own = [position[name] for name in next(iter(each.coords.values()))]
+            apart = int((together[np.ix_(own, own)] == 0).sum()) // 2
+            lost += apart * len(bound.places[each.name])
+    return bound.dimension - lost
+
+
+def _seen_together(block: Block) -> Array:
+    seen = np.ones(block.values.shape) if block.seen is None else block.seen
+    return np.asarray(seen.T @ seen)
+
+
+def _is_identified(bound: BoundFamily, block: Block) -> bool:
+    """Say whether theory shows that complete rows identify all parameters, at a generic point.
 
     For discrete pieces that is Kruskal's condition: Allman, Matias and Rhodes (2009), Annals of
     Statistics 37, 3099-3132. False means only that it does not show it.
     """
-    block, count = sample.block(), bound.n_components
-    if block.seen is not None and not block.seen.all(axis=1).any():
-        return not (bound.density.discrete or bound.density.fills_gaps)
+    count = bound.n_components
     if count == 1:
         return True
     varying = {each.name for each in bound.free} - bound.shared

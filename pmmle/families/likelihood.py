@@ -15,16 +15,17 @@ from pmmle.errors import FitError, InputError
 from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, Expectation, expect
-from pmmle.families.finishing import aligned, ordered
-from pmmle.families.passes import Summary, quietly, summarise, total_constant
+from pmmle.families.finishing import MOST_STEPS, aligned, ordered
+from pmmle.families.large import large_verdict
+from pmmle.families.passes import Summary, needs_filling, quietly, summarise, total_constant
 from pmmle.families.search import Search
 from pmmle.families.seeding import given_start, pooled
 from pmmle.families.simulation import as_table, simulate
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Start, Values, Variable, Verdict
 from pmmle.parallel import Runner
 
-# The exact Hessian is a dense matrix. Past this many coordinates, inference does without it.
-MOST_DENSE = 4000
+# The exact Hessian is a dense matrix. It is quick up to one size, and possible up to the other.
+MOST_QUICK, MOST_DENSE = 1000, 4000
 
 # A verdict of this many multiplications is made at once, even where it only confirms the fit.
 CHEAP = 2e9
@@ -47,7 +48,7 @@ class FamilyLikelihood(Likelihood):
         self.variables, self.title = bound.variables, repr(bound.family)
         self.n_obs = data.n_obs if summary is None else float(summary.n_obs)
         self.n_obs = int(self.n_obs) if self.n_obs.is_integer() else self.n_obs
-        self.closed = bound.n_components == 1 and not (bound.density.fills_gaps and data.missing)
+        self.closed = bound.n_components == 1 and not needs_filling(bound.density, data)
         if summary is not None:
             self.summary = summary
         self._last: tuple[bytes, Values, Expectation] | None = None
@@ -65,7 +66,14 @@ class FamilyLikelihood(Likelihood):
 
     @cached_property
     def _folded(self) -> Data:
-        return self._data.folded()
+        # A closed form has not needed this until now, and the user has had time to edit.
+        return (self.data if self.closed else self._data).folded()
+
+    @property
+    def _working(self) -> Data:
+        """The folded rows, for work after the fit."""
+        self._folded.verify()
+        return self._folded
 
     @cached_property
     def _constant(self) -> float:
@@ -74,11 +82,10 @@ class FamilyLikelihood(Likelihood):
         return total_constant(self.bound.density, self._folded)
 
     @cached_property
-    def _identified(self) -> bool:
+    def _dimension(self) -> int | None:
         if self.closed:
-            return True
-        self._folded.verify()
-        return judging.is_identified(self.bound, self._glimpse)
+            return self.bound.dimension
+        return judging.dimension(self.bound, self._glimpse, self._working)
 
     @cached_property
     def _glimpse(self) -> Rows:
@@ -103,8 +110,7 @@ class FamilyLikelihood(Likelihood):
             )
             step = Expectation(np.asarray(loglik), np.array([self.n_obs]), stats)
         else:
-            self._folded.verify()
-            step = expect(density, self._folded, params)
+            step = expect(density, self._working, params)
         self._last = x.tobytes(), params, step
         return params, step
 
@@ -118,7 +124,7 @@ class FamilyLikelihood(Likelihood):
     def information(self, x: Array, directions: Array) -> Array | None:
         if len(x) > MOST_DENSE:
             return None
-        data = self._data if self.closed else self._folded
+        data = None if self.closed else self._working
         return np.asarray(curvature.information(self.bound, *self._expect(x), data) @ directions)
 
     def score_products(self, x: Array, directions: Array) -> Array:
@@ -218,21 +224,35 @@ class FamilyLikelihood(Likelihood):
         affordable = size**2 * (self._folded.n_rows + 20 * size) < CHEAP
         steps = max(start.iterations for start in peak.starts)
         doubtful = on_edge or steps > 1000 or judging.has_idle_components(self.bound, params)
-        return not self._identified or (doubtful and affordable)
+        unfinished = steps >= MOST_STEPS
+        return self._dimension != self.bound.dimension or unfinished or (doubtful and affordable)
 
     def known_verdict(self, peak: Peak) -> Verdict | None:
         params = self.bound.adopt(peak.params)
         if self.closed:
             return judging.closed_verdict(self.bound, params, self.summary.statistics[None])
-        return judging.collapsed_verdict(self.bound, params) if peak.loglik == np.inf else None
+        if peak.loglik == np.inf:
+            return judging.collapsed_verdict(self.bound, params)
+        if (size := self.space.size) <= MOST_QUICK:
+            return None
+        return large_verdict(self.bound, params, self._working, needed=size > MOST_DENSE)
 
     def known_dimension(self) -> int | None:
-        return self.bound.dimension if self._identified else None
+        # Past the limit there is no rank to take: every parameter counts.
+        large = self._dimension is None and self.space.size > MOST_DENSE
+        return self.bound.dimension if large else self._dimension
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
-        if peak.loglik < np.inf:
+        if peak.loglik == np.inf:
+            return judging.collapse_causes(self.bound, self.bound.adopt(peak.params), self.n_obs)
+        if self.closed or self.space.size <= MOST_DENSE:
             return []
-        return judging.collapse_causes(self.bound, self.bound.adopt(peak.params), self.n_obs)
+        if any(np.isfinite(errors).any() for errors in verdict.se.values()):
+            return []
+        return [
+            f"No standard errors: they need a Hessian, and {self.space.size:,} parameters are "
+            f"past its limit of {MOST_DENSE:,}. Use fit.confint(method='bootstrap')."
+        ]
 
     def has_inside(self, null: Likelihood) -> bool:
         count = null.bound.n_components if isinstance(null, FamilyLikelihood) else 1
@@ -243,8 +263,7 @@ class FamilyLikelihood(Likelihood):
             return {}
         params, count = self.bound.adopt(peak.params), self.bound.n_components
         n_params = self.bound.dimension if n_params is None else n_params
-        self._folded.verify()
-        doubt = judging.entropy(self.bound, params, self._folded)
+        doubt = judging.entropy(self.bound, params, self._working)
         measures = {
             "icl": n_params * float(np.log(self.n_obs)) - 2 * peak.loglik + 2 * doubt,
             "entropy": 1 - doubt / (self.n_obs * float(np.log(count))) if count > 1 else np.nan,

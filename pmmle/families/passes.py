@@ -61,6 +61,18 @@ def summarise_groups(density: Density[Any], data: Data, n_groups: int) -> Summar
     return data.each(partial(_summarise_groups, density, n_groups))
 
 
+def needs_filling(density: Density[Any], data: Data) -> bool:
+    """Say whether cells are missing where only EM can deal with them."""
+    if not (density.fills_gaps and data.missing):
+        return False
+    columns = density.filled_columns()
+    return columns is None or bool(data.reduce(partial(_has_gaps, columns)))
+
+
+def _has_gaps(columns: Array, block: Block) -> int:
+    return int(block.select(columns).seen is not None)
+
+
 def total_constant(density: Density[Any], data: Data) -> float:
     """Sum the density's `log_constant` over the rows."""
     if not density.discrete:

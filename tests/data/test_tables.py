@@ -28,6 +28,7 @@ from pmmle import (
     Normal,
     Poisson,
 )
+from pmmle.data import read, read_new
 
 CSV = """height,kids,smokes,pet
 1.5,0,True,cat
@@ -264,3 +265,10 @@ def test_a_large_fit_notices_an_edit(edit):
     for answer in lambda: mixture.se, lambda: mixture.icl, single.simulate:
         with pytest.raises(InputError, match="changed after it was fitted"):
             answer()
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_known_level_in_another_type_is_never_taken_as_missing(strict):
+    schema = read(Categorical(), ["1", "2", "other"]).schema
+    with pytest.raises(InputError, match="has 2 in row 0: the fit knows this level as '2'"):
+        read_new(schema, [2, 1], strict=strict)

@@ -62,7 +62,11 @@ CASES = {
         Normal(sigma=2), normals, lambda x, mu, sigma: stats.norm(mu, 2).logpdf(x).sum(1)
     ),
     "full": Case(MvNormal(), normals, mvnormal),
-    "known mu": Case(MvNormal(mu=[0, 5, -2]), normals, mvnormal),
+    "known mu": Case(
+        MvNormal(mu=[0, 5, -2]),
+        lambda rng, z: (normals(rng, 0 * z) - [0, 5, -2]) * (1 + 2 * z) + [0, 5, -2],
+        mvnormal,
+    ),
     "known cov": Case(MvNormal(cov=COV), normals, mvnormal),
     "diag": Case(MvNormal(covariance="diag"), normals, mvnormal),
     "spherical": Case(MvNormal(covariance="spherical"), normals, mvnormal),

@@ -290,3 +290,24 @@ def test_the_vectorised_softmax_is_accurate_to_rounding(logs, shift):
     totals = share_out(shares, np.ones(len(logs)), np.ones(21))
     assert_allclose(totals, special.logsumexp(logs), rtol=1e-15, atol=1e-15)
     assert_allclose(shares.T, np.tile(special.softmax(logs), (21, 1)), rtol=2e-15)
+
+
+@pytest.mark.parametrize("shared", [[], ["sigma"]])
+def test_a_large_mixture_with_certain_labels_has_the_errors_of_its_parts(shared):
+    x, labels = clusters(300, 1500, 2, apart=1, p=[0.6, 0.4])
+    fit, sizes = pmmle.fit(Mixture(Normal(), 2, shared=shared), x, starts=2), np.bincount(labels)
+    sigma = fit.params["sigma"].values
+    assert_allclose(fit.se["mu"], sigma / np.sqrt(sizes)[:, None])
+    assert_allclose(fit.se["sigma"], sigma / np.sqrt(2 * (300 if shared else sizes[:, None])))
+    assert fit.converged
+
+
+def test_a_large_mixture_with_uncertain_labels_says_why_it_has_no_errors():
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet(np.full(2500, 0.3), 2)
+    words = sparse.csr_array(rng.multinomial(6, topics[rng.integers(2, size=3000)]))
+    fit = pmmle.fit(Mixture(Multinomial(), 2), words, initvals={"p": topics}, starts=1)
+    with pytest.warns(FitWarning, match="No standard errors"):
+        assert fit.converged
+    assert fit.se["p"].isnull().all()
+    assert ((fit.status["p"] == "boundary") == (fit.params["p"] == 0)).all()
