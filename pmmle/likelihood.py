@@ -180,6 +180,9 @@ class Likelihood(Objective):
     title: str
     notes: tuple[str, ...] = ()
 
+    #: The relative error of the gradient: rounding, unless it rests on differences.
+    gradient_error: float = 1e-11
+
     #: The hidden variables that were summed or integrated out, and the potentials counted.
     hidden: tuple[str, ...] = ()
     potentials: tuple[str, ...] = ()

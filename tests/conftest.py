@@ -40,7 +40,7 @@ def load_case(pytestconfig):
 
     def load(name):
         case = reference_cases(pytestconfig)[name]
-        data = pd.read_csv(folder / case["file"], float_precision="round_trip")
+        data = pd.read_csv(folder / case["file"])
         return case | {"name": name, "data": data}
 
     return load

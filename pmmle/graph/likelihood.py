@@ -53,6 +53,8 @@ class ModelLikelihood(Likelihood):
         self.joint = program.joint(self.observed)
         self.laplace = Laplace(self.joint, program.structure) if program.effects else None
         self.marginal: Objective = self.laplace or self.joint
+        if self.laplace or program.derivatives.gradient is None:
+            self.gradient_error = 1e-6
         self.notes = describe_likelihood(program)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -43,6 +43,7 @@ def search_model(
         first = scout.possible(_first_start(likelihood, initvals or {}))
         summit, records = search(
             _Climber(likelihood),
+            likelihood.space,
             first,
             lambda best: scout.proposals(first, best),
             starts or (1 if single_peaked(program) or not len(first) else None),

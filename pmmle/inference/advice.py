@@ -3,7 +3,16 @@
 import numpy as np
 
 from pmmle.errors import listing
-from pmmle.likelihood import BOUNDARY, UNBOUNDED, UNIDENTIFIED, Likelihood, Peak, Verdict
+from pmmle.likelihood import (
+    BOUNDARY,
+    OK,
+    UNBOUNDED,
+    UNIDENTIFIED,
+    Likelihood,
+    Peak,
+    Values,
+    Verdict,
+)
 
 _EXPLANATIONS = {
     UNBOUNDED: (
@@ -34,18 +43,31 @@ def advice(likelihood: Likelihood, peak: Peak, verdict: Verdict) -> str:
     """Return what the user must know about a fit, or nothing when it is sound."""
     paragraphs = []
     for status, explanation in _EXPLANATIONS.items():
-        if names := _names_with(status, likelihood, verdict):
+        if names := _names_where(likelihood, _having(status, verdict)):
             paragraphs.append(f"{status.capitalize()}: {listing(names)}. {explanation}")
-    if not verdict.converged and not _names_with(UNBOUNDED, likelihood, verdict):
+    if not verdict.converged and not _names_where(likelihood, _having(UNBOUNDED, verdict)):
         paragraphs.insert(0, _NOT_CONVERGED)
+    if verdict.converged and (names := _names_where(likelihood, _lacking(verdict))):
+        paragraphs.append(
+            f"No standard error for {listing(names)}: the likelihood has a corner at its maximum. "
+            "Use fit.confint() instead."
+        )
     return "\n".join([*paragraphs, *likelihood.cautions(peak, verdict)])
 
 
-def _names_with(status: str, likelihood: Likelihood, verdict: Verdict) -> list[str]:
-    """Name the parameters that have `status`: as a whole where all their elements do."""
+def _having(status: str, verdict: Verdict) -> Values:
+    return {name: marks == status for name, marks in verdict.status.items()}
+
+
+def _lacking(verdict: Verdict) -> Values:
+    return {name: (verdict.status[name] == OK) & np.isnan(se) for name, se in verdict.se.items()}
+
+
+def _names_where(likelihood: Likelihood, masks: Values) -> list[str]:
+    """Name the masked parameters: as a whole where all their elements are."""
     names = []
     for variable in likelihood.variables:
-        hit = np.ravel(verdict.status[variable.name] == status)
+        hit = np.ravel(masks[variable.name])
         if variable.role != "parameter" or not hit.any():
             continue
         if hit.all():

@@ -25,7 +25,7 @@ CLOSE = 1e-11
 # When the last digit of a parameter moves the log-likelihood this much, the fit is exact.
 EXACT_FIT = 0.2
 # Drift is judged over this many iterations.
-_WINDOW = 16
+_WINDOW = 12
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,22 @@ class Summit:
     origin: Array
     evaluations: int
 
+    @property
+    def doubt(self) -> float:
+        """How far the top may lie above `value`: by rounding, or by what numb logs could add."""
+        curvature = self.curvature
+        unclaimed = (
+            1e-4 if self.outcome == "drifting" else np.abs(self.gradient[curvature.numb]).sum()
+        )
+        return float(unclaimed + 10 * (blur(self.x, curvature.scale) + rounding(self.value)))
+
     def frame(self) -> Frame | None:
         """Return the frame of this summit, unless it is no smooth maximum."""
         curvature = self.curvature
         if self.outcome != "converged" or (self.walled | self.kinked).any():
             return None
-        curved = curvature.strengths > 1e-12
+        # Beside a ridge, a faint curvature is more likely false than real.
+        curved = curvature.strengths > (1e-6 if (curvature.strengths < 1e-12).any() else 0)
         axes = curvature.directions[:, curved] / np.sqrt(curvature.strengths[curved])
         return Frame(axes, curvature.scale, self.ends)
 
@@ -194,8 +204,7 @@ class _Climb:
         distance = curvature.distance(gradient)
         if distance < self.effort.close:
             return self.finish()
-        if self.drifting():
-            self.origin = self.trail[0]
+        if self.drifting(_WINDOW):
             return "drifting"
         if distance < min(1e3 * (noticeable(here.value) + blur(here.x, self.scale)), 0.1) and (
             fine := fine_step(objective, here, gradient, curvature, 0.9)
@@ -223,15 +232,19 @@ class _Climb:
         far_out = self.objective.space.bounded & (np.abs(x) >= FARTHEST)
         return bool((far_out & (self.gradient * np.sign(x) > 0.1)).any())
 
-    def drifting(self) -> bool:
+    def drifting(self, window: int, stalled: bool = False) -> bool:
         """Say whether a parameter keeps growing by large factors for ever smaller gains."""
-        if len(self.trail) <= _WINDOW:
+        if len(self.trail) <= window:
             return False
-        early, late = np.diff(self.path[-_WINDOW - 1 :: _WINDOW // 2])
-        space, trail = self.objective.space, np.array(self.trail)
+        early, late = np.diff(self.path[-window - 1 :: window // 2])
+        space, trail = self.objective.space, np.array(self.trail)[-window - 1 :]
         sizes = np.where(space.bounded, trail, np.log(np.abs(trail)))
         growing = (np.diff(sizes, axis=0) > 0).all(axis=0) & (sizes[-1] - sizes[0] > 0.2)
-        return bool(0 < late < early < 1e-5 and (growing & (space.scales | ~space.bounded)).any())
+        fading = early + late < 1e-4 if stalled else 0 < late < early < 1e-4
+        if fading and (growing & (space.scales | ~space.bounded)).any():
+            self.origin = trail[0]
+            return True
+        return False
 
     def crawling(self) -> bool:
         """Say whether steps have shrunk to nothing, as they do at a kink or a wall."""
@@ -244,6 +257,8 @@ class _Climb:
         noise = jitter(self.objective, self.here)
         if noise > EXACT_FIT:
             return "unbounded"
+        if self.drifting(_WINDOW // 3, stalled=True):
+            return "drifting"
         if distance < 1e-7 + 100 * (noise + rounding(self.here.value)):
             return self.finish()
         if self.here.value <= self.scrambled_at + noticeable(self.here.value):

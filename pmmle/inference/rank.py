@@ -10,20 +10,17 @@ from pmmle.likelihood import Array, Likelihood
 def generic_dimension(likelihood: Likelihood, terrain: Terrain) -> int:
     """Count the directions that data could tell apart, were the parameters in general position."""
     space = likelihood.space
-    if not terrain.level.size:
+    # A maximum on an edge may hide a ridge that runs into that edge.
+    if not terrain.level.size and not terrain.edges.size:
         return space.dimension
     with np.errstate(all="ignore"):
         x = _generic_point(likelihood, terrain)
         try:
-            scores = _simulated_scores(likelihood, x) if x is not None else None
+            rank = None if x is None else _rank_of_scores(likelihood, x)
         except InputError:
-            scores = None
-    if scores is None:
-        # Nothing can be simulated from a potential: count what is level here as redundant.
-        return space.dimension - terrain.level.shape[1]
-    sizes = np.linalg.norm(scores, axis=0)
-    singular = np.linalg.svd(scores[:, sizes > 0] / sizes[sizes > 0], compute_uv=False)
-    return int((singular > 1e-11).sum())
+            rank = None
+    # Nothing can be simulated from a potential: then what is level here counts as redundant.
+    return space.dimension - terrain.level.shape[1] if rank is None else rank
 
 
 def _generic_point(likelihood: Likelihood, terrain: Terrain) -> Array | None:
@@ -47,14 +44,21 @@ def _generic_point(likelihood: Likelihood, terrain: Terrain) -> Array | None:
     return None
 
 
-def _simulated_scores(likelihood: Likelihood, x: Array) -> Array | None:
-    """Return the gradients of data drawn at `x`. They span what the model can identify."""
-    rng, params = np.random.default_rng(0), likelihood.natural(x)
-    movable = likelihood.space.movable(x)
-    scores = np.array(
-        [
-            likelihood.with_data(likelihood.simulate(params, rng)).gradient(x)[1][movable]
-            for _ in range(likelihood.space.dimension + 20)
-        ]
-    )
-    return scores if np.isfinite(scores).all() else None
+def _rank_of_scores(likelihood: Likelihood, x: Array) -> int | None:
+    """Draw data at `x` until their gradients, which span what can be identified, add no more."""
+    rng, params, space = np.random.default_rng(0), likelihood.natural(x), likelihood.space
+    scores: list[Array] = []
+    rank = 0
+    while True:
+        for _ in range(space.dimension + 20):
+            replica = likelihood.with_data(likelihood.simulate(params, rng))
+            scores.append(replica.gradient(x)[1][space.movable(x)])
+        if not np.isfinite(scores).all():
+            return None
+        sizes = np.linalg.norm(scores, axis=0)
+        singular = np.linalg.svd(
+            np.array(scores)[:, sizes > 0] / sizes[sizes > 0], compute_uv=False
+        )
+        before, rank = rank, int((singular > likelihood.gradient_error).sum())
+        if rank in (before, space.dimension):
+            return rank

@@ -48,8 +48,11 @@ def obstacles(
             walled[index] = True
             here = _close_up(objective, here, up if up.value == -np.inf else down)
         else:
+            # A kink bends in proportion to the step, which neither curvature nor noise does.
+            wide = sum(visit(objective, here.x + k * step).value for k in (4, -4))
             bend = 2 * here.value - up.value - down.value
-            kinked[index] = bend > 1e-9 + 10 * rounding(here.value)
+            is_real = bend > 1e-9 + 10 * rounding(here.value)
+            kinked[index] = is_real and 3.5 * bend < 2 * here.value - wide < 8 * bend
     return here, walled, kinked
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from pmmle.inference.maximiser import Summit
-from pmmle.likelihood import Array, Start
+from pmmle.likelihood import Array, Space, Start
 from pmmle.parallel import Runner
 
 # Starts are proposed a round at a time, so that the result does not depend on who runs them.
@@ -18,6 +18,7 @@ _WORK = 200_000_000
 
 def search(
     climb: Callable[[Array, Summit | None], Summit],
+    space: Space,
     first: Array,
     propose: Callable[[Summit], Iterator[Array]],
     starts: int | None,
@@ -35,7 +36,7 @@ def search(
     most = starts or _MOST
 
     def best() -> Summit:
-        return _best(summits, spikes_are_spurious)
+        return _best(summits, space.scales, spikes_are_spurious)
 
     def unsettled() -> bool:
         work = cost * sum(summit.evaluations for summit in summits)
@@ -60,17 +61,23 @@ def search(
 
 
 def _same_height(one: Summit, other: Summit) -> bool:
-    both_infinite = one.outcome == other.outcome == "unbounded"
-    return both_infinite or abs(one.value - other.value) < 1e-6 + 1e-11 * abs(one.value)
+    if "unbounded" in (one.outcome, other.outcome):
+        return one.outcome == other.outcome
+    return abs(one.value - other.value) < 1e-6 + min(2 * (one.doubt + other.doubt), 0.1)
 
 
-def _best(summits: list[Summit], spikes_are_spurious: bool) -> Summit:
+def _best(summits: list[Summit], scales: Array, spikes_are_spurious: bool) -> Summit:
     """Return the highest summit; of equals the earliest, which is nearest the user's own start."""
-    proper = [summit for summit in summits if summit.outcome == "converged"]
-    pool = proper if spikes_are_spurious and proper else summits
+    proper = [summit for summit in summits if summit.outcome in ("converged", "drifting")]
+    # Past 1e10, the gamma functions of a shape parameter are noise, which may look like a spike.
+    trusted = [s for s in summits if s.outcome != "unbounded" or not (s.x[scales] > 23).any()]
+    pool = (proper if spikes_are_spurious else trusted) if proper else summits
     top = max(pool, key=lambda summit: summit.value)
     equals = [summit for summit in pool if _same_height(summit, top)]
-    return min(equals, key=lambda summit: summit.outcome == "stopped")
+    # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
+    return min(
+        equals, key=lambda summit: (summit.outcome == "stopped", summit.outcome != "drifting")
+    )
 
 
 def _settled(summits: list[Summit], best: Summit) -> bool:

@@ -11,7 +11,7 @@ from pmmle.likelihood import Array, Objective
 # Logs and logits stay within this, so that their squares and cubes stay finite.
 FARTHEST = 115.0
 # No step multiplies a positive quantity by more than e to this power.
-_STRIDE = 8.0
+_STRIDE = 4.0
 _DAMPINGS = np.append(10.0 ** np.arange(16, -26, -0.25), 0.0)
 
 
@@ -85,7 +85,9 @@ def damped_step(
         rung, point, ratio = longer, further, its_ratio
     point = to_floor(point, rung, 1e-7 * promises[rung])
     if ratio > 1.1 and rung == len(lengths) - 1:
-        point = stretch(objective, here.x, point)
+        # A log that has little left to gain must not be dragged along by those that have.
+        idle = objective.space.bounded & (np.abs(gradient) < 1)
+        point = stretch(objective, np.where(idle, point.x, here.x), point)
     return point, _DAMPINGS[rung] * (0.3 if ratio > 0.75 else 1.0 if ratio > 0.25 else 3.0)
 
 
@@ -126,13 +128,15 @@ def bfgs(
     Its weak Wolfe search converges at kinks too (Lewis and Overton, 2013). SciPy's searches ask
     for a small slope, which no point on a kink has.
     """
-    inverse = np.eye(basis.shape[1])
+    inverse, bounded = np.eye(basis.shape[1]), objective.space.bounded
     slope = objective.gradient(here.x)[1] @ basis
     slack, close = (10 * (rounding(here.value) + noise), close + 30 * noise**2) if close else (0, 0)
     for _ in range(iterations):
-        way, short, long, length = inverse @ slope, 0.0, np.inf, 1.0
+        way, short, long = inverse @ slope, 0.0, np.inf
         if max(slope @ way, slope @ slope) <= close:
             return here, True
+        longest = _STRIDE / np.abs((basis @ way)[bounded]).max(initial=1e-9)
+        length = min(1.0, longest)
         for _ in range(8 if close else 45):
             x = here.x + basis @ (length * way)
             value, gradient = objective.gradient(x)
@@ -142,7 +146,9 @@ def bfgs(
                 short = length
             else:
                 break
-            length = (short + long) / 2 if long < np.inf else 2 * length
+            if short >= longest:
+                return visit(objective, x), False
+            length = (short + long) / 2 if long < np.inf else min(2 * length, longest)
         else:
             return visit(objective, here.x + basis @ (short * way)), False
         step, change = length * way, slope - gradient @ basis
@@ -163,7 +169,8 @@ def quasi_newton(objective: Objective, here: Point, curvature: Curvature | None)
     def downhill(z: Array) -> tuple[float, Array]:
         nonlocal best
         x = here.x + (z if basis is None else basis @ z)
-        value, gradient = objective.gradient(x)
+        in_range = (np.abs(x - here.x)[objective.space.bounded] < 5 * _STRIDE).all()
+        value, gradient = objective.gradient(x) if in_range else (-np.inf, x)
         if not np.isfinite(value + gradient.sum()):
             return 1 + abs(here.value), np.zeros_like(z)
         if value > best.value:

@@ -29,7 +29,7 @@ class Terrain:
     finite_limit : bool
         Whether the parameters run off while the likelihood stays bounded.
     shortfall : float
-        What the likelihood would still gain as they do.
+        How much higher the likelihood may be, in the limit or by rounding.
     """
 
     x: Array
@@ -83,7 +83,7 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
         edges=_units(curvature.scale, closed),
         converged=summit.outcome == "converged" and not running.size,
         finite_limit=summit.outcome in ("converged", "drifting") and bool(running.size),
-        shortfall=float(np.abs(summit.gradient[curvature.numb]).sum()),
+        shortfall=summit.doubt,
         scale=curvature.scale,
         frame=summit.frame() and Frame(axes, curvature.scale, ends),
     )
@@ -117,7 +117,9 @@ def _split(objective: Objective, summit: Summit) -> tuple[Array, Array]:
     curved ridge has a tiny false one. A real one stays the same a little way off.
     """
     curvature, x = summit.curvature, summit.x
-    curved = curvature.strengths > LEVEL
+    # A logarithm's standard error in the thousands is no curvature to speak of.
+    in_logs = np.abs(curvature.directions[objective.space.bounded]).max(axis=0, initial=0.0)
+    curved = curvature.strengths > np.maximum(LEVEL, (in_logs / 3000) ** 2)
     axes = curvature.directions[:, curved] / np.sqrt(curvature.strengths[curved])
     rest = curvature.directions[:, ~curved]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], axes.shape[1])
