@@ -1,7 +1,7 @@
 """Second derivatives and score products of a mixture, from those of its components.
 
 The observed information is that of the complete data, less the variance of the complete-data score
-over the hidden labels and cells: Louis (1982), Journal of the Royal Statistical Society B 44, 226-233.
+over the hidden labels and cells (Louis's identity).
 """
 
 from __future__ import annotations

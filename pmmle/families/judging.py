@@ -139,8 +139,7 @@ def _seen_together(block: Block) -> Array:
 def _is_identified(bound: BoundFamily, block: Block) -> bool:
     """Say whether theory shows that complete rows identify all parameters, at a generic point.
 
-    For discrete pieces that is Kruskal's condition: Allman, Matias and Rhodes (2009), Annals of
-    Statistics 37, 3099-3132. False means only that it does not show it.
+    For discrete pieces that is Kruskal's condition. False means only that it does not show it.
     """
     count = bound.n_components
     if count == 1:

@@ -17,12 +17,12 @@ from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.conjugate.gaussian import merged
 from pmmle.families.em import Chart, Expectation, expect, maximise
+from pmmle.families.em.finishing import MOST_STEPS
+from pmmle.families.em.race import RUNNING, begin, race, tight
 from pmmle.families.family import Density, Family
-from pmmle.families.finishing import MOST_STEPS
 from pmmle.families.mixture import Mixture
 from pmmle.families.parts import split
 from pmmle.families.passes import Summary, quietly
-from pmmle.families.race import RUNNING, begin, race, tight
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Values, Verdict
 
 

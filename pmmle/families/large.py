@@ -13,7 +13,7 @@ from pmmle.data import Data
 from pmmle.families import judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, expect
-from pmmle.families.finishing import NEAR_EDGE
+from pmmle.families.em.finishing import NEAR_EDGE
 from pmmle.families.passes import quietly
 from pmmle.likelihood import Values, Verdict
 

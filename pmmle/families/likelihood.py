@@ -15,11 +15,11 @@ from pmmle.errors import FitError, InputError
 from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, Expectation, expect
-from pmmle.families.finishing import MOST_STEPS, aligned, ordered
+from pmmle.families.em.finishing import MOST_STEPS, aligned, ordered
+from pmmle.families.em.search import Search
+from pmmle.families.em.seeding import given_start, pooled
 from pmmle.families.large import large_verdict
 from pmmle.families.passes import Summary, needs_filling, quietly, summarise, total_constant
-from pmmle.families.search import Search
-from pmmle.families.seeding import given_start, pooled
 from pmmle.families.simulation import as_table, simulate
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Start, Values, Variable, Verdict
 from pmmle.parallel import Runner
@@ -268,9 +268,9 @@ class FamilyLikelihood(Likelihood):
             "icl": n_params * float(np.log(self.n_obs)) - 2 * peak.loglik + 2 * doubt,
             "entropy": 1 - doubt / (self.n_obs * float(np.log(count))) if count > 1 else np.nan,
         }
-        if self.bound.density.outcomes() and not self._data.missing:
-            if (patterns := self._folded.patterns()) is not None:
-                measures |= judging.table_fit(self.bound, params, patterns, n_params)
+        tabular = self.bound.density.outcomes() and not self._data.missing
+        if tabular and (patterns := self._folded.patterns()) is not None:
+            measures |= judging.table_fit(self.bound, params, patterns, n_params)
         return measures
 
     # Rows

@@ -13,11 +13,11 @@ from pmmle.data import Data, read
 from pmmle.errors import FitError, InputError
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import expect, maximise
+from pmmle.families.em.seeding import given_start
 from pmmle.families.family import Family
 from pmmle.families.likelihood import FamilyLikelihood
 from pmmle.families.mixture import Mixture, require_family
 from pmmle.families.passes import quietly, total_constant
-from pmmle.families.seeding import given_start
 from pmmle.likelihood import Peak, Values
 from pmmle.parallel import Runner
 

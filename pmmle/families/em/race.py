@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from pmmle.data import Data
-from pmmle.families.anderson import Anderson
-from pmmle.families.em import Chart
+from pmmle.families.em.anderson import Anderson
+from pmmle.families.em.step import Chart
 from pmmle.likelihood import Array
 
 RUNNING, CONVERGED, COLLAPSED, FAILED = range(4)
@@ -73,7 +73,7 @@ class Runs:
 
 def tight(data: Data) -> float:
     """Return the distance left at which a fit ends: at most a thousandth of a standard error."""
-    return min(TIGHT if data.n_obs < 5000 else 3e-8, 1e-3 / data.n_obs**0.5)
+    return float(min(TIGHT if data.n_obs < 5000 else 3e-8, 1e-3 / data.n_obs**0.5))
 
 
 def begin(chart: Chart, data: Data, roots: Array) -> Runs:
@@ -94,8 +94,8 @@ def race(
 ) -> Iterator[None]:
     """Advance `runs` in place, yielding after each step, until the best has converged.
 
-    The others pause once they cannot catch up with it, or with `bar`, and resume if the leader collapses. No run takes
-    more than `most` steps.
+    The others pause once they cannot catch up with it, or with `bar`, and resume if it collapses.
+    No run takes more than `most` steps.
     """
     runs.state[(runs.state == CONVERGED) & (runs.distance > tolerance)] = RUNNING
     if not len(active := _contenders(runs, most, bar)):

@@ -13,10 +13,8 @@ import numpy as np
 from pmmle.data import Data, Rows
 from pmmle.data.threads import own_cores
 from pmmle.errors import FitError
-from pmmle.families.em import Chart
-from pmmle.families.finishing import Summit, finish
-from pmmle.families.passes import quietly
-from pmmle.families.race import (
+from pmmle.families.em.finishing import Summit, finish
+from pmmle.families.em.race import (
     COLLAPSED,
     CONVERGED,
     FAILED,
@@ -27,7 +25,9 @@ from pmmle.families.race import (
     race,
     tight,
 )
-from pmmle.families.seeding import Seeder
+from pmmle.families.em.seeding import Seeder
+from pmmle.families.em.step import Chart
+from pmmle.families.passes import quietly
 from pmmle.likelihood import Array, Start, Values
 from pmmle.parallel import Runner
 
@@ -146,10 +146,12 @@ class Search:
             return np.zeros(len(runs), dtype=bool)
         standing, left = runs.standing, np.ones(len(runs), dtype=bool)
         order = np.argsort(-standing, kind="stable")
-        distinct = np.diff(standing[order], prepend=np.inf) < -3 * SAME_PEAK
         # Another sample could rank the peaks differently by about this much.
-        doubt = 5 + self.chart.bound.dimension / 2 if sample.n_obs != self.data.n_obs else 0.1
-        chosen = order[distinct & (standing[order] > standing.max() - doubt)][:FINALISTS]
+        doubt = 10 + 3 * self.chart.bound.dimension**0.5
+        close = order[standing[order] > standing.max() - doubt]
+        if sample.n_obs == self.data.n_obs:
+            close = close[:1]
+        chosen = close[_distinct(self.chart, runs.ahead[close], sample.n_obs)]
         if len(chosen):
             self._move(runs, chosen, left)
             behind = (standing - standing.max()) * (self.data.n_obs / sample.n_obs)
@@ -202,6 +204,23 @@ def _race_starts(
         for _ in race(chart, sample, runs, tolerance, RACE_STEPS, bar):
             pass
     return runs
+
+
+def _distinct(chart: Chart, peaks: Array, n_obs: float) -> list[int]:
+    """Choose the first few peaks that differ by more than the noise in `n_obs` rows."""
+    chosen: list[int] = []
+    for number, roots in enumerate(peaks):
+        noise = chart.units(chart.params(roots)) / (roots[:, :1] * n_obs**0.5)
+        gaps = (
+            max(
+                (((peaks[other] - own) / unit) ** 2).mean(1).min()
+                for own, unit in zip(roots, noise, strict=True)
+            )
+            for other in chosen
+        )
+        if len(chosen) < FINALISTS and all(gap > 0.25 for gap in gaps):
+            chosen.append(number)
+    return chosen
 
 
 def _confirmations(runs: Runs, fresh: Array | slice = slice(None)) -> int:

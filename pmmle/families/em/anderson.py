@@ -2,7 +2,6 @@
 
 The last few EM steps show how the step changes with the point. The next point tried is where, by
 that linear model, the step would vanish; how far off it lies is the estimate of the distance left.
-See Henderson and Varadhan (2019), Journal of Computational and Graphical Statistics 28, 834-846.
 """
 
 import numpy as np

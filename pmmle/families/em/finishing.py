@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pmmle.data import Data
-from pmmle.families.em import Chart, expect
-from pmmle.families.race import CONVERGED, Runs, begin, race, tight
+from pmmle.families.em.race import CONVERGED, Runs, begin, race, tight
+from pmmle.families.em.step import Chart, expect
 from pmmle.likelihood import Array, Values
 from pmmle.parallel import Runner
 
@@ -81,13 +81,9 @@ def ordered(params: Values) -> Values:
     if ties.any():
         rank = np.empty(count)
         rank[order] = np.cumsum([False, *~ties])
-        values = np.hstack(
-            [value.reshape(count, -1) for name, value in params.items() if name != "w"]
-        )
-        span = np.ptp(values, axis=0)
-        keys = np.round((values - values.min(axis=0)) / span, 4)[
-            :, span > 1e-9 * abs(values).max(0)
-        ]
+        values = np.hstack([v.reshape(count, -1) for name, v in params.items() if name != "w"])
+        values = values[:, np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(axis=0)]
+        keys = np.round((values - values.min(axis=0)) / np.ptp(values, axis=0), 4)
         order = np.lexsort([*keys.T[::-1], rank])
     return {name: value[order] for name, value in params.items()}
 

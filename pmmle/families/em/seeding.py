@@ -12,16 +12,20 @@ from pmmle.data import Block, Data, Rows
 from pmmle.data.compiled import SUMS, kernel
 from pmmle.errors import InputError, unknown_name
 from pmmle.families.bound import BoundFamily, share_out
-from pmmle.families.em import Chart, maximise
+from pmmle.families.em.step import Chart, maximise
+from pmmle.families.linear import times_log
 from pmmle.families.passes import summarise
 from pmmle.likelihood import Array, Values
 
 # Each fresh start's kind, in turn: tries for each centre (0: any row), the most steps of k-means,
-# and the share of each row that is spread over all components at random. No one kind suits all data.
+# and the share of each row that is spread over all components at random. No kind suits all data.
 KINDS = np.array([(5, 8, 0), (1, 0, 0.02), (3, 3, 0), (0, 0, 0.02), (2, 2, 0.1), (0, 0, 0.3)])
 
 # EM recovers only slowly from a probability of 0, so discrete starts are always a little blurred.
 LEAST_BLUR = 0.02
+
+# What each row of a normal loses when it is cut in two, and EM wins back: log 2 + ½ log(1 − 2/π).
+CUT = 0.187
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Seeder:
         return cls(chart, sample, block, points)
 
     def starts(self, kinds: Array, best: Array | None, rng: np.random.Generator) -> Array:
-        """Return the roots of fresh starts by their numbers, then of a move from `best` for each −1."""
+        """Return the roots of fresh starts, by number, then of a move from `best` for each −1."""
         bound, fresh = self.chart.bound, kinds[kinds >= 0]
         shares = self._fresh(KINDS[fresh % len(KINDS)], rng)
         if best is not None and len(fresh) < len(kinds):
@@ -54,47 +58,84 @@ class Seeder:
     def _fresh(self, kinds: Array, rng: np.random.Generator) -> Array:
         """Return memberships (starts × components × rows) from clusterings of these kinds."""
         count = self.chart.bound.n_components
-        labels = cluster(self.points, self.block.weights, count, kinds[:, :2], rng)
+        # Where EM's steps are costly or many, every kind takes some of k-means first.
+        plans = kinds[:, :2] + [0, min(self.chart.size // len(self.points) // 3 + count // 6, 10)]
+        labels = cluster(self.points, self.block.weights, count, plans, rng)
         shares: Array = (labels[:, None] == np.arange(count)[:, None]).astype(float)
         for start in np.flatnonzero(kinds[:, 2]):
             shares[start] += rng.random(shares.shape[1:]) * (2 * kinds[start, 2] / count)
         return shares
 
     def _moves(self, best: Array, count: int, rng: np.random.Generator) -> Array:
-        """Dissolve a component that is little missed, and use it to split one that fits badly."""
+        """Merge neighbours that one could replace, and use those freed to split bad fits."""
         params = self.chart.params(best)
         logs, ones = self.chart.bound.density.scorer(params)(self.block), np.ones(len(self.block))
-        shares = logs.copy()
-        share_out(shares, params["w"], ones)
-        loss = -np.log(np.maximum(1 - shares, 1e-12)) @ self.block.weights
-        loss += self.sample.n_obs * np.log1p(-params["w"])
-        sides, gain = self._halves(shares, rng)
-        victims, targets = np.argsort(loss), np.argsort(-gain)
-        moves = np.empty((count, *shares.shape))
-        for move in moves:
-            # Mostly the first in each ranking, but any is possible.
-            first, second = rng.geometric(min(0.5, 2 / (1 + count**0.5 + count / 4)), 2) - 1
-            victim = victims[first % len(victims)]
-            target = targets[targets != victim][second % (len(targets) - 1)]
-            move[:] = logs
-            share_out(move, np.where(np.arange(len(move)) == victim, 0.0, params["w"]), ones)
-            move[victim] = move[target] * sides[target]
-            move[target] -= move[victim]
+        share_out(shares := logs.copy(), params["w"], ones)
+        mass = shares * self.block.weights
+        overlap = mass @ shares.T
+        overlap /= np.sqrt(np.outer(overlap.diagonal(), overlap.diagonal()))
+        neighbour = np.nan_to_num(overlap - 2 * np.eye(len(shares))).argmax(axis=1)
+        sides = self._sides(shares, rng)
+
+        own, pair = self._fit(mass), mass + mass[neighbour]
+        doubt = -(times_log(mass, mass / pair) + times_log(pair - mass, 1 - mass / pair)).sum(
+            axis=1
+        )
+        loss = own + own[neighbour] + doubt - self._fit(pair)
+        gain = self._fit(mass * sides) + self._fit(mass * ~sides) - own + CUT * mass.sum(axis=1)
+        loss, gain = (
+            np.where(np.isfinite(loss), loss, -np.inf),
+            np.where(np.isfinite(gain), gain, -np.inf),
+        )
+
+        moves = np.repeat(shares[None], count, axis=0)
+        for number, move in enumerate(moves):
+            # The first move keeps near the top of both rankings, and the others roam.
+            skips = (rng.geometric(0.2 if number else 0.6, 2) - 1) % len(loss)
+            victims, targets = _swaps(loss, gain, neighbour, skips)
+            if self.chart.bound.density.discrete:  # Many components may border on one.
+                move[:], kept = logs, ~np.isin(np.arange(len(logs)), victims)
+                share_out(move, params["w"] * kept, ones)
+            move[neighbour[victims]] += move[victims]
+            move[victims] = move[targets] * sides[targets]
+            move[targets] -= move[victims]
         return moves
 
-    def _halves(self, shares: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Cut each component in two. Return each row's side, and the rise in log-likelihood."""
-        density, mass = self.chart.bound.density, shares * self.block.weights
+    def _sides(self, shares: Array, rng: np.random.Generator) -> Array:
+        """Cut each component in two, and return the side that each row is on."""
         sides = rng.random(shares.shape) < 0.5
         for k, own in enumerate(shares):
             if len(rows := np.flatnonzero(own > 0.01)):
-                points = np.ascontiguousarray(self.points[:, rows])
-                sides[k, rows] = cluster(points, mass[k, rows], 2, np.array([[2, 4]]), rng)[0]
-        parts = np.stack([mass * sides, mass * ~sides, mass])
-        stats, counts = density.statistics(self.block, parts), parts.sum(axis=-1)
-        fits = density.loglik(stats, density.estimate(stats)) + counts * np.log(counts / counts[2])
-        gain = fits[0] + fits[1] - fits[2]
-        return sides, np.where(np.isfinite(gain), gain, -np.inf)
+                points, mass = self.points.take(rows, axis=1), (own * self.block.weights)[rows]
+                sides[k, rows] = cluster(points, mass, 2, np.array([[2, 4]]), rng)[0]
+        return sides
+
+    def _fit(self, mass: Array) -> Array:
+        """Return the log-likelihood of a component fitted to each weighting, with its weight."""
+        density, counts = self.chart.bound.density, mass.sum(axis=1)
+        stats = density.statistics(self.block, mass)
+        return np.asarray(
+            density.loglik(stats, density.estimate(stats)) + times_log(counts, counts)
+        )
+
+
+def _swaps(loss: Array, gain: Array, neighbour: Array, skips: Array) -> tuple[list[int], list[int]]:
+    """Pair components to merge away with components to split: one by `skips`, more if they pay."""
+    victims, targets = np.argsort(loss).tolist(), np.argsort(-gain).tolist()
+    victims.insert(0, victims.pop(skips[0]))
+    targets.insert(0, targets.pop(skips[1]))
+    chosen: tuple[list[int], list[int]] = [], []
+    taken: set[int] = set()
+    for victim in victims:
+        if taken & (pair := {victim, int(neighbour[victim])}):
+            continue
+        target = next((k for k in targets if k not in taken | pair), None)
+        if target is None or (taken and gain[target] < loss[victim]):
+            break
+        taken |= {*pair, target}
+        chosen[0].append(victim)
+        chosen[1].append(target)
+    return chosen
 
 
 def cluster(
