@@ -48,7 +48,7 @@ def chart_for(name: str, support: Support, lower: Array, upper: Array, held: Arr
             f"({kind}). Fix all of it, or declare the elements as separate variables."
         )
     if kind == "ordered" and _is_uniform(below) and _is_uniform(above):
-        return _ordered(held.shape, below.all(), above.all(), support.joint.ascending)
+        return _ordered(held.shape, bool(below.all()), bool(above.all()), support.joint.ascending)
     if kind == "cholesky_corr":
         return _correlation(held.shape)
     return _transformed(support, _box(below, above, held), held.shape)

@@ -39,9 +39,8 @@ class _Flat(Continuous):  # type: ignore[misc]
     def support_point(
         rv: Tensor, size: Tensor, lower: Tensor, upper: Tensor, start: Tensor
     ) -> Tensor:
-        inside = pt.switch(
-            pt.isinf(lower), upper - 1, pt.switch(pt.isinf(upper), lower + 1, (lower + upper) / 2)
-        )
+        low = pt.switch(pt.isinf(lower), pt.switch(pt.isinf(upper), 0.0, upper - 2), lower)
+        inside = (low + pt.switch(pt.isinf(upper), low + 2, upper)) / 2
         return pt.full(size, pt.switch((lower < start) & (start < upper), start, inside))
 
     @staticmethod

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Distributions with a single peak when one argument is linear in the parameters, through one of
 # these links, and its spread has one parameter, or is a whole covariance matrix.
-_CONCAVE_LINKS = {
+_CONCAVE_LINKS: dict[str, list[tuple[str, ...]]] = {
     "normal": [()],
     "multivariate_normal": [()],
     "logistic": [()],

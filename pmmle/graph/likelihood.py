@@ -164,7 +164,7 @@ class ModelLikelihood(Likelihood):
             iterations=60 if size > 200 else 500,
             lean=lean,
             far=not single_peaked(self.program),
-            close=CLOSE * max(1.0, self.n_obs / 10),
+            close=100 * CLOSE * self.n_obs if lean else CLOSE,
         )
 
     def peak_at(self, summit: Summit, starts: tuple[Start, ...] = ()) -> Peak:

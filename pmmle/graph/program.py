@@ -24,10 +24,8 @@ from pmmle.graph.roles import assign_roles
 from pmmle.graph.simulation import Simulator
 from pmmle.graph.snapshot import initial_values, names_in
 from pmmle.graph.tensor import Tensor
+from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.likelihood import Array, Values, Variable
-
-# The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.
-MOST_PARAMETERS = 10_000
 
 
 class Program:
@@ -57,10 +55,10 @@ class Program:
         self.start |= {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
         self.density = density = density_of(model, roles, self.start)
         self.parameters = parameters_of(density, roles.parameters, self.start, self.fixed)
-        if self.parameters.space.size > MOST_PARAMETERS:
+        if self.parameters.space.size > MOST_COORDINATES:
             raise InputError(
                 f"The model has {self.parameters.space.size:,} parameters, past the limit of "
-                f"{MOST_PARAMETERS:,}. If some are random effects, name them in latent=."
+                f"{MOST_COORDINATES:,}. If some are random effects, name them in latent=."
             )
         self.x, self.data = self.parameters.x, list(density.data.values())
         self.backend = choose_backend(backend, list(density.terms.values()))

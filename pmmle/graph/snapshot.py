@@ -76,7 +76,7 @@ def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:
 def names_in(given: Iterable[Any] | None, argument: str, known: Iterable[str]) -> list[str]:
     """Read an argument that lists variables or their names."""
     single = isinstance(given, str) or hasattr(given, "owner")
-    names = [getattr(item, "name", item) for item in ([given] if single else given or ())]
+    names = [str(getattr(item, "name", item)) for item in ([given] if single else given or ())]
     known = list(known)
     for name in names:
         if name not in known:

@@ -9,6 +9,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorConstant
 
 from pmmle.errors import FitError, InputError
 from pmmle.graph.labels import read_values
@@ -124,6 +126,7 @@ class _Scout:
         likelihood = self.likelihood
         if visit(likelihood, x).value > -np.inf:
             return x
+        _refuse_missing_predictors(likelihood)
         blocks = likelihood.program.parameters.blocks.values()
         for magnitude in (
             [*(0.5 * 3.0 ** np.arange(28)), *(0.1 ** np.arange(1, 10))] if len(x) else []
@@ -173,6 +176,18 @@ class _Scout:
     def _from_prior(self, first: Array, best: Summit) -> Array:
         draw = self._prior(self.rng)
         return self.likelihood.coordinates(draw) if draw else self._any_size(first, best)
+
+
+def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
+    for name, term in likelihood.program.density.terms.items():
+        for constant in ancestors([term]):
+            if isinstance(constant, TensorConstant) and constant.data.size > 1:
+                gaps = np.argwhere(np.isnan(constant.data.squeeze()))
+                if len(gaps):
+                    raise InputError(
+                        f"A predictor of {name!r} is NaN at {gaps[0].tolist()}. Drop the rows with "
+                        "missing predictors, or give that predictor a distribution with observed=."
+                    )
 
 
 def _why_impossible(likelihood: ModelLikelihood, x: Array) -> Exception:

@@ -44,7 +44,7 @@ def solve_lower(a: Array, b: Array) -> Array:
             lower=True,
             check_finite=False,
         )
-        return np.moveaxis(flat.reshape(columns.shape), 0, -2)
+        return np.moveaxis(np.reshape(flat, columns.shape), 0, -2)
     x = np.empty(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
     for row in range(a.shape[-1]):
         known = a[..., row : row + 1, :row] @ x[..., :row, :]

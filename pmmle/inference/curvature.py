@@ -8,6 +8,8 @@ import numpy as np
 from pmmle.inference.differences import EPS, difference_information
 from pmmle.likelihood import Array, Objective
 
+# The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.
+MOST_COORDINATES = 10_000
 # Below this, a curvature relative to those of the coordinates is rounding error. It lets a
 # design matrix have a condition number of 1e12.
 LEVEL = 1e-24

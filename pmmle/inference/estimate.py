@@ -8,6 +8,7 @@ import numpy as np
 
 from pmmle.errors import InputError, unknown_name, warn
 from pmmle.inference.advice import advice
+from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.inference.elements import Elements, select
 from pmmle.inference.rank import generic_dimension
 from pmmle.inference.verdict import Examination, examine
@@ -42,6 +43,12 @@ class Estimate:
 
     @cached_property
     def examination(self) -> Examination:
+        if (size := self.likelihood.space.size) > MOST_COORDINATES:
+            raise InputError(
+                f"This needs the full information matrix, and the fit's {size:,} parameters are past "
+                f"the limit of {MOST_COORDINATES:,}. Use fit.se, or confint with method='wald' or "
+                "'bootstrap'."
+            )
         return examine(self.likelihood, self.peak)
 
     @cached_property

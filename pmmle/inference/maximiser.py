@@ -20,8 +20,9 @@ from pmmle.inference.steps import (
 )
 from pmmle.likelihood import Array, Objective
 
-# Squared distance to the maximum, in standard errors, from which one measurement serves.
-CLOSE = 1e-11
+# Squared distances to the maximum, in standard errors: from which a Hessian still serves, and
+# at which a profile's or a bootstrap's point has arrived.
+CLOSE, _ARRIVED = 1e-14, 1e-11
 # When the last digit of a parameter moves the log-likelihood this much, the fit is exact.
 EXACT_FIT = 0.2
 # Drift is judged over this many iterations.
@@ -125,7 +126,7 @@ def quick_climb(objective: Objective, x: Array, frame: Frame | None) -> Point | 
         start = visit(objective, x)
         if start.value == -np.inf:
             return None
-        point, arrived = bfgs(objective, start, frame.axes, 30, CLOSE, blur(x, frame.scale))
+        point, arrived = bfgs(objective, start, frame.axes, 30, _ARRIVED, blur(x, frame.scale))
         # A log or logit that moved far may be sliding to an edge, which takes a full climb.
         if not arrived or (np.abs(point.x - x)[objective.space.bounded] > 4).any():
             return None
@@ -250,7 +251,7 @@ class _Climb:
         """Say whether steps have shrunk to nothing, as they do at a kink or a wall."""
         if len(self.path) < 4 or self.damping < 1e-2:
             return False
-        promise = self.gradient @ self.curvature.newton(self.gradient, 1.0)
+        promise = float(self.gradient @ self.curvature.newton(self.gradient, 1.0))
         return bool(self.path[-1] - self.path[-4] < 1e-4 * min(promise, 1.0))
 
     def stall(self, distance: float) -> str | None:

@@ -74,7 +74,7 @@ def settle_numb(
     sure = curvature.numb & (decay(gradient, curvature.diagonal) > 0)
     ends = np.where(sure, np.sign(gradient), 0.0)
     best = here
-    for index in np.flatnonzero(curvature.numb & ~sure):
+    for index in np.flatnonzero(curvature.numb & ~sure).tolist():
         falls = []
         for sign in 1.0, -1.0:
             point = walk(objective, best, index, sign, noticeable(here.value))

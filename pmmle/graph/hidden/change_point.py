@@ -41,7 +41,7 @@ def running_totals(
     ties_early = isinstance(op, ps.GE | ps.LE) == early_true
     order = np.argsort(times, kind="stable")
     split = np.searchsorted(times[order], states, side="right" if ties_early else "left")
-    early, late = (sum(side)[order] for side in (sides if early_true else sides[::-1]))
+    early, late = (sum(side[1:], side[0])[order] for side in (sides if early_true else sides[::-1]))
     before = pt.concatenate([pt.zeros(1), early.cumsum()])
     after = pt.concatenate([late[::-1].cumsum()[::-1], pt.zeros(1)])
     scalars = sum((term for term in terms if not term.ndim), pt.zeros(()))

@@ -93,4 +93,4 @@ def _unfold(
         return own, None
     inner = like(density.model.rvs_to_values[rv], own)
     graphs = [transform.backward(inner, *inputs), transform.log_jac_det(inner, *inputs).sum()]
-    return tuple(density.in_inputs(graphs))  # type: ignore[return-value]
+    return tuple(density.in_inputs(graphs))

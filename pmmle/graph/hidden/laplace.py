@@ -115,7 +115,7 @@ class Laplace(Objective):
             if factor is None:
                 return None
             step = factor.solve(slope)
-            distance = slope @ step
+            distance = float(slope @ step)
             # The determinant feels an error in the mode to first order, so go on to rounding.
             if fresh and (distance < 2e-20 or previous / 4 < distance < 1e-6):
                 return Mode(point, value, gradient, factor) if proper else None

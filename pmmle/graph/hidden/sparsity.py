@@ -79,7 +79,9 @@ def _columns_met(answers: Array, members: Array, tag: Array) -> Array | None:
     """Return the rows that meet a class and the column that each meets; None if one meets two."""
     rows = np.flatnonzero(answers.any(axis=1))
     plain, placed, tagged = answers[rows].T
-    columns = members[np.nan_to_num(placed / plain).round().clip(0, len(members) - 1).astype(int)]
+    columns = members[
+        (placed / np.where(plain == 0, 1, plain)).round().clip(0, len(members) - 1).astype(int)
+    ]
     if len(members) > 1 and not np.allclose(tagged, plain * tag[columns], rtol=1e-9, atol=0):
         return None
     return np.stack([rows, columns])

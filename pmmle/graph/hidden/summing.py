@@ -124,10 +124,11 @@ def _enumerate(density: Density, states: Values, names: list[str], point: Values
         name: pt.broadcast_to(values, (len(values), sizes[name])).reshape((-1, *point[name].shape))
         for name, values in assignments.items()
     }
-    table, rest = _by_group(_stacked_rows(density, terms, stacks), row_group)
+    count = 1 + max(group.max() for group in groups.values())
+    table, rest = _by_group(_stacked_rows(density, terms, stacks), row_group, count)
     for name, group in groups.items():
         # A group without this variable would count each of its states once.
-        absent = ~np.isin(np.arange(row_group.max() + 1), group)
+        absent = ~np.isin(np.arange(count), group)
         table = table - absent * np.log(len(states[name])) if absent.any() else table
     return Enumeration(states, assignments, groups, table, rest, names, prod(lengths) * n_rows)
 
@@ -181,9 +182,9 @@ def _link(
     return np.where(known[place] == labels[:n_rows], place, -1), groups
 
 
-def _by_group(rows: Tensor, row_group: Array) -> tuple[Tensor, list[Tensor]]:
+def _by_group(rows: Tensor, row_group: Array, count: int) -> tuple[Tensor, list[Tensor]]:
     """Add up each group's rows, and set apart those of no group."""
-    inside, count = np.flatnonzero(row_group >= 0), row_group.max() + 1
+    inside = np.flatnonzero(row_group >= 0)
     rest = [rows[0, np.flatnonzero(row_group < 0)]] if len(inside) < len(row_group) else []
     if np.array_equal(row_group, np.arange(len(row_group)) % count) and not len(row_group) % count:
         return rows.reshape((rows.shape[0], -1, count)).sum(axis=1), rest

@@ -1,0 +1,75 @@
+import numpy as np
+import pymc as pm
+import pytest
+from pytest import approx
+from scipy import stats
+
+import pmmle
+
+COUNTS = np.random.default_rng(0).negative_binomial(3, 0.5, 40)
+
+
+def poisson(y):
+    with pm.Model():
+        pm.Poisson("y", pm.HalfNormal("mu"), observed=y)
+        return pmmle.fit()
+
+
+def test_a_regular_test_uses_chi_squared():
+    with pm.Model():
+        pm.Poisson("first", pm.HalfNormal("a"), observed=COUNTS[:15])
+        pm.Poisson("second", pm.HalfNormal("b"), observed=COUNTS[15:])
+        full = pmmle.fit()
+    totals = [COUNTS[:15].sum(), COUNTS[15:].sum()]
+    g_test = stats.power_divergence(totals, COUNTS.mean() * np.array([15, 25]), lambda_=0)
+    test = pmmle.lr_test(poisson(COUNTS), full)
+    assert (test.statistic, test.p_value) == approx(tuple(g_test))
+    assert (test.df, test.method) == (1, "chi2")
+
+
+def test_a_null_at_the_end_of_a_range_is_bootstrapped():
+    with pm.Model():
+        pm.NegativeBinomial("y", mu=pm.HalfNormal("mu"), alpha=pm.HalfNormal("a"), observed=COUNTS)
+        full = pmmle.fit()
+    test = pmmle.lr_test(poisson(COUNTS), full, draws=4)
+    assert (test.method, test.p_value) == ("bootstrap", 1 / 5)
+
+
+def test_a_null_on_a_boundary_has_half_the_chi_squared_tail():
+    with pm.Model() as model:
+        pm.Normal("y", pm.HalfNormal("mu"), 1, observed=[0.6])
+    test = pmmle.lr_test(pmmle.fit(model, fixed={"mu": 0}), pmmle.fit(model), draws=199)
+    assert (test.method, test.p_value) == ("bootstrap", approx(stats.norm.sf(0.6), abs=0.08))
+    assert pmmle.lr_test(pmmle.fit(model, fixed={"mu": 1}), pmmle.fit(model)).method == "chi2"
+
+
+@pytest.mark.parametrize("other", [COUNTS[1:], COUNTS + 1, COUNTS[::-1]])
+def test_different_data_are_refused(other):
+    fits = poisson(COUNTS), poisson(other)
+    for call in lambda: pmmle.lr_test(*fits), lambda: pmmle.compare(dict(enumerate(fits))):
+        with pytest.raises(pmmle.InputError, match="different data"):
+            call()
+
+
+def test_the_smaller_model_goes_first():
+    null, full = (pmmle.fit(family, COUNTS) for family in (pmmle.Normal(mu=3), pmmle.Normal()))
+    with pytest.raises(pmmle.InputError, match="smaller model first"):
+        pmmle.lr_test(full, null)
+    with pytest.raises(pmmle.InputError, match="not nested"):
+        pmmle.lr_test(
+            pmmle.fit(pmmle.Exponential(), COUNTS + 0.1), pmmle.fit(pmmle.Normal(), COUNTS + 0.1)
+        )
+
+
+def test_compare_ranks_by_bic_and_leaves_an_unbounded_fit_unranked():
+    y = [1.0, 1.0, 1.0]
+    with pytest.warns(pmmle.FitWarning):
+        fits = {"spike": pmmle.fit(pmmle.Normal(), y)}
+    fits |= {
+        "wide": pmmle.fit(pmmle.Normal(sigma=9), y),
+        "narrow": pmmle.fit(pmmle.Normal(sigma=1), y),
+    }
+    table = pmmle.compare(fits)
+    assert list(table.index) == ["narrow", "wide", "spike"]
+    assert table["d_bic"].tolist() == approx([0, 6 * np.log(9), np.nan], nan_ok=True)
+    assert table.loc["narrow", "bic"] == approx(3 * np.log(2 * np.pi) + np.log(3))
