@@ -17,6 +17,7 @@ GROUP_COLOURS = (
 )
 
 LONGEST_LABEL = 40
+PANEL = (3.6, 2.7)
 
 
 def literal(label: object) -> str:
@@ -34,7 +35,7 @@ def group_colour(position: int) -> str:
 
 
 def panels(
-    count: int, size: tuple[float, float] = (3.6, 2.7), most_across: int = 3
+    count: int, size: tuple[float, float] = PANEL, most_across: int = 3
 ) -> tuple[Figure, list[Axes]]:
     """Make a figure of `count` panels of `size` inches each, in rows of even length."""
     down = math.ceil(count / most_across)

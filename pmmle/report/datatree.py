@@ -23,6 +23,11 @@ def labelled(pairs: Iterable[tuple[Variable, Array]], lead: tuple[str, ...] = ()
 
     arrays, coords = {}, dict[str, Any]()
     for variable, values in pairs:
+        if taken := [dim for dim in lead if dim == variable.name or dim in variable.coords]:
+            raise InputError(
+                f"ArviZ keeps the name {taken[0]!r} for its own dim, and the model uses it for a "
+                "variable or a dim. Rename that in the model."
+            )
         arrays[variable.name] = ((*lead, *variable.coords), np.array(values))
         coords |= dict(zip(lead, map(range, np.shape(values)), strict=False)) | {**variable.coords}
     # An index keeps each label as it is, where an array would turn numbers beside text into text.

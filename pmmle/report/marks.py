@@ -11,10 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pmmle.likelihood import Array
-from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal
+from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, PANEL, group_colour, literal
 from pmmle.report.numbers import counted
 
 MOST_BARS, MOST_BINS, MOST_TICKS, MOST_LEGEND = 40, 60, 20, 12
+
+# The height in inches that each letter of a slanted label takes.
+SLANTED_LETTER = 0.05
 
 
 class Sample(NamedTuple):
@@ -114,6 +117,11 @@ def label_ticks(ax: Axes, labels: Sequence[Hashable]) -> None:
     texts = [literal(labels[place]) for place in places]
     inches = ax.bbox.width / ax.figure.dpi
     slanted = max(map(len, texts)) * len(texts) > 10 * inches
+    if slanted:  # The figure grows by what the labels take, so that the bars keep their height.
+        figure = ax.get_figure(root=True)
+        assert figure is not None
+        least = ax.get_gridspec().nrows * (PANEL[1] + SLANTED_LETTER * max(map(len, texts)))  # type: ignore[union-attr]
+        figure.set_figheight(max(figure.get_figheight(), least))
     ax.set_xticks(places, texts, rotation=35 * slanted, ha="right" if slanted else "center")
 
 

@@ -156,6 +156,22 @@ def test_the_datatree_works_with_arviz_and_pymc(regression):
     assert_allclose(spread, summary["se"], rtol=0.06)
 
 
+def test_a_name_that_arviz_needs_is_refused():
+    with pm.Model() as model:
+        pm.Binomial("games", 10, pm.Beta("draw", 1, 1), observed=3)
+    with pytest.raises(pmmle.InputError, match=r"'draw'.*Rename"):
+        pmmle.fit(model).to_datatree()
+
+
+def test_long_labels_leave_the_bars_their_height():
+    heights = []
+    for label in "b", "a rather long answer to the question":
+        figure = pmmle.fit(pmmle.Categorical(), {"p": ["a", label], "q": ["a", "b"]}).plot()
+        figure.canvas.draw()
+        heights.append(figure.axes[0].bbox.height)
+    assert heights[1] > 0.9 * heights[0]
+
+
 def test_approximate_draws_keep_the_constraints(quiet_fit):
     draws = quiet_fit(pmmle.Multinomial(), [[3, 0, 1]]).to_datatree(50)["posterior"]["p"]
     assert (draws.sel(column=1) == 0).all()
