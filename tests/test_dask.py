@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import threading
 import time
@@ -53,7 +54,7 @@ def people(n=3000, seed=0):
 
 def with_empty_partitions(table):
     cuts = [0, 0, 700, 700, 1900, len(table), len(table)]
-    parts = [table.iloc[a:b] for a, b in zip(cuts, cuts[1:], strict=False)]
+    parts = [table.iloc[a:b] for a, b in itertools.pairwise(cuts)]
     return dd.from_delayed([dask.delayed(part) for part in parts], meta=table.iloc[:0])
 
 

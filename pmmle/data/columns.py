@@ -27,7 +27,7 @@ class Coded(NamedTuple):
     def first_row(self, flagged: Iterable[bool]) -> int | None:
         """Return the first row whose label is flagged."""
         flags = list(flagged)
-        rows = np.flatnonzero(self.through(flags, False, bool)) if any(flags) else ()
+        rows = np.flatnonzero(self.through(flags, False, bool) if any(flags) else [])
         return int(rows[0]) if len(rows) else None
 
 

@@ -123,7 +123,8 @@ class Partitions(Data):
         """Gather the counts of the distinct rows, if they are few and `shrink` times fewer."""
         most = MOST_PATTERN_CELLS // len(self.schema.names) // len(self.pieces)
         counted = self.each(partial(_counted, most, shrink))
-        return None if None in counted else self._joined(counted).patterns()
+        few = [rows for rows in counted if rows is not None]
+        return self._joined(few).patterns() if len(few) == len(counted) else None
 
     def _joined(self, parts: Sequence[Rows]) -> Rows:
         blocks = [part.block() for part in parts]
@@ -190,9 +191,10 @@ def _beside(vector: Any, data: Any, tables: list[Any], name: str) -> list[Any]:
     if vector is None or isinstance(vector, str):
         return [vector] * len(tables)
     array = isinstance(data, da.Array)
-    if library_of(vector) == "dask" and not array and vector.npartitions == len(tables):
-        if not isinstance(vector, da.Array) or np.isnan(vector.shape[0]):
-            return _partitions(vector)
+    # What came from a data frame with as many partitions lines up with it, but for its length.
+    unsized = library_of(vector) == "dask" and (hasattr(vector, "index") or np.isnan(vector.size))
+    if unsized and not array and vector.npartitions == len(tables):
+        return _partitions(vector)
     if hasattr(vector, "iloc") and not array and not _in_order(vector.index, data):
         raise InputError(
             f"The index of the {name} does not match that of the data. Make them a column of the "

@@ -49,7 +49,7 @@ def read(
     if not result.n_rows:
         raise InputError("The data has no rows to fit: none with a value and a positive weight.")
     if whole and not seen.all():
-        empty = listing(repr(result.schema.names[j]) for j in np.flatnonzero(~seen))
+        empty = listing(repr(result.schema.names[j]) for j in np.flatnonzero(~seen).tolist())
         raise InputError(f"Column {empty} is empty: nothing can be estimated from it. Drop it.")
     warn_of_lookalikes(result.schema)
     return result

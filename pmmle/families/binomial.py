@@ -113,7 +113,7 @@ class BinomialDensity(LinearDensity):
     def scorer(self, params: Values) -> Scorer:
         p = params["p"]
         log_yes, log_no = np.log(p), np.log1p(-p)
-        if 0 < p.min() and p.max() < 1:
+        if p.min() > 0 and p.max() < 1:
             return affine_scorer(log_yes - log_no, self.trials * log_no)
         never, always = p == 0, p == 1
         log_yes, log_no = np.where(never, 0.0, log_yes), np.where(always, 0.0, log_no)
@@ -141,7 +141,7 @@ class BinomialDensity(LinearDensity):
 
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         if self.binary:
-            return (rng.random(like.values.shape) < params["p"]).view(np.int8)
+            return np.asarray(rng.random(like.values.shape) < params["p"], dtype=np.int8)
         return np.asarray(rng.binomial(self.trials.astype(int), params["p"], like.values.shape))
 
     def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
@@ -154,4 +154,4 @@ class BinomialDensity(LinearDensity):
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         if block.sparse or not self.binary:
             return super().embed(block, rng)
-        return block.filled if block.seen is None else np.where(block.seen, block.filled, 0.5)
+        return block.floats if block.seen is None else np.where(block.seen, block.floats, 0.5)

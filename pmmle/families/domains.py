@@ -98,7 +98,7 @@ class Positive(Domain):
         return np.asarray(np.sqrt(value))
 
     def from_roots(self, roots: Array, floor: float) -> Array:
-        return roots * roots
+        return np.asarray(roots * roots)
 
     def collapsed(self, roots: Array) -> Array | bool:
         return np.asarray(self.on_edge(roots).any(axis=-1))
@@ -140,7 +140,8 @@ class Probability(Domain):
         return np.asarray((value == 0) | (value == 1))
 
     def free(self, value: Array) -> Array:
-        return np.nan_to_num(np.log(value) - np.log1p(-value), neginf=-EDGE, posinf=EDGE)
+        logit: Array = np.log(value) - np.log1p(-value)
+        return np.nan_to_num(logit, neginf=-EDGE, posinf=EDGE)
 
     def from_free(self, x: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-x)))
@@ -216,7 +217,7 @@ class Covariance(Domain):
     @cached_property
     def cells(self) -> tuple[Array, Array]:
         """The row and the column of each coordinate."""
-        return np.nonzero(np.tri(self.shape[0], dtype=bool))  # type: ignore[return-value]
+        return np.nonzero(np.tri(self.shape[0], dtype=bool))
 
     @cached_property
     def floor(self) -> Array:  # type: ignore[override]

@@ -127,7 +127,7 @@ class Density[S: Statistics](ABC):
     def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
         """Count the outcomes of each independent piece of a row, to judge identifiability.
 
-        A piece that is enough to identify the components counts as infinite. Only the parameters
+        A piece that alone identifies the components counts as infinite. Only the parameters
         in `varying` differ between the components.
         """
         return [np.inf]
@@ -141,7 +141,7 @@ class Density[S: Statistics](ABC):
         return {}
 
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
-        """Place the rows in a space (rows × features) where distance suggests a first clustering."""
+        """Place the rows (rows × features) so that distance suggests a first clustering."""
         if block.sparse:
             return project(block.filled, rng)
         seen = 1.0 if block.seen is None else block.seen

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -146,7 +146,7 @@ class IndependentDensity(Density[Parts]):
     def estimate(
         self, stats: Parts, shared: Collection[str] = (), current: Values | None = None
     ) -> Values:
-        values = {}
+        values: Values = {}
         for part, own in self._with(stats):
             tied = [each.kind for each in part.parameters if each.name in shared]
             values |= part.outer(part.density.estimate(own, tied, part.inner(current)))
@@ -165,10 +165,10 @@ class IndependentDensity(Density[Parts]):
         )
 
     def gradient(self, stats: Parts, params: Values) -> Values:
-        values = {}
-        for part, own in self._with(stats):
-            values |= part.outer(part.density.gradient(own, part.inner(params)))
-        return values
+        return _united(
+            part.outer(part.density.gradient(own, part.inner(params)))
+            for part, own in self._with(stats)
+        )
 
     def information(self, stats: Parts, params: Values) -> Array:
         from scipy.linalg import block_diag
@@ -188,10 +188,10 @@ class IndependentDensity(Density[Parts]):
         return np.hstack([p.density.scores(own, p.inner(params)) for p, own in self._on(block)])
 
     def standard_errors(self, stats: Parts, params: Values) -> Values:
-        values = {}
-        for part, own in self._with(stats):
-            values |= part.outer(part.density.standard_errors(own, part.inner(params)))
-        return values
+        return _united(
+            part.outer(part.density.standard_errors(own, part.inner(params)))
+            for part, own in self._with(stats)
+        )
 
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         drawn = np.empty(like.values.shape)
@@ -212,10 +212,7 @@ class IndependentDensity(Density[Parts]):
         return [count for own in each if own for count in own] if all(each) else None
 
     def units(self, params: Values) -> Values:
-        values = {}
-        for part in self.parts:
-            values |= part.outer(part.density.units(part.inner(params)))
-        return values
+        return _united(part.outer(part.density.units(part.inner(params))) for part in self.parts)
 
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         return np.hstack([part.density.embed(own, rng) for part, own in self._on(block)])
@@ -234,3 +231,7 @@ def _sum_of_parts(scorers: list[tuple[Array, Scorer]], block: Block) -> Array:
     for columns, scorer in rest:
         total += scorer(block.select(columns))
     return total
+
+
+def _united(each: Iterable[Values]) -> Values:
+    return {name: value for values in each for name, value in values.items()}

@@ -201,7 +201,9 @@ class FamilyLikelihood(Likelihood):
     def require_distinct_rows(self) -> None:
         """Refuse a mixture with more components than distinct rows."""
         count = self.bound.n_components
-        if count == 1 or (distinct := self._folded.count_distinct(count)) >= count:
+        if count == 1 or self._glimpse.count_distinct(count) >= count:
+            return
+        if (distinct := self._folded.count_distinct(count)) >= count:
             return
         # One roll of a die tells nothing of the dice, however many: that is a verdict to give.
         if count > self.n_obs or not judging.is_single_draw(self.bound, self._glimpse):

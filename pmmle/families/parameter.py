@@ -93,7 +93,7 @@ class Parameter:
         except (TypeError, ValueError) as error:
             dims = listing(["component"] * len(lead) + list(self.coords)) or "a single number"
             raise InputError(
-                f"{self.name} must have shape {shape} ({dims}) for this data, but is {given!r:.200}."
+                f"{self.name} must have shape {shape} ({dims}), but is {given!r:.200}."
             ) from error
         value = np.array(self.adopt(public))
         if not (self.domain.contains(value) and np.array_equal(self.publish(value), public)):

@@ -236,12 +236,12 @@ def test_new_rows_are_matched_by_name():
     assert fit.logpdf(table.iloc[:0]).shape == (0,)
     with pytest.raises(InputError, match="lack the column 'b'"):
         fit.logpdf(table.rename(columns={"b": "B"}))
-    with pytest.raises(InputError, match="has 2 columns.*single row"):
+    with pytest.raises(InputError, match=r"has 2 columns.*single row"):
         fit.logpdf([1, 10])
 
 
 def test_a_level_that_the_fit_never_saw_is_named():
-    with pytest.raises(InputError, match="Column 'pet' has 'cow' in row 1.*never saw"):
+    with pytest.raises(InputError, match=r"Column 'pet' has 'cow' in row 1.*never saw"):
         pmmle.fit(FAMILY, CLEAN).logpdf(CLEAN.replace({"dog": "cow"}))
 
 

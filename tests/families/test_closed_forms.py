@@ -173,7 +173,7 @@ def test_a_bad_family_is_refused(make, message):
 
 
 def test_a_covariance_that_cannot_fit_in_memory_is_refused_at_once():
-    with pytest.raises(InputError, match="100,000 columns would take 80.0 GB"):
+    with pytest.raises(InputError, match=r"100,000 columns would take 80\.0 GB"):
         pmmle.fit(MvNormal(), np.broadcast_to(0.0, (1_000_000, 100_000)))
 
 
