@@ -91,7 +91,9 @@ def tasks():
             grey = partial(fashion_as, partial(np.asarray, dtype=dtype))
             black = partial(fashion_as, lambda X, dtype=dtype: (X > 127).astype(dtype))
             name = f"Fashion-MNIST as {kind}"
-            yield f"{name}, Bernoulli", black, *binary, 5
+            yield f"{name}, Bernoulli", black, binary[0], [BernoulliNB()], 5
+            # Told that the cells are binary, the peer neither checks nor copies them.
+            yield f"{name}, Bernoulli, peer's fastest setting", black, *binary, 5
             yield (
                 f"{name}, naive Gaussian",
                 grey,
