@@ -2,9 +2,11 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from pmmle import compare_bayes
 from pmmle.cli import main
 
 MODEL = """
@@ -54,6 +56,7 @@ def test_the_status_says_whether_the_formula_holds(name, status, capsys):
         ("x = 1\nprint(y)", "line 2: NameError"),
         ("def f(:", "SyntaxError"),
         ("raise SystemExit(0)", "SystemExit"),
+        (MODEL.replace("0, 10)", "shape=2)[pm.Data('group', [1, 2, 2])]"), "bad.py: "),
         (f"{MODEL}formula = {{'nu': 1}}", "does not know 'nu'"),
     ],
 )
@@ -72,6 +75,26 @@ def test_a_report_that_cannot_or_must_not_be_written_is_refused_at_once(report, 
     assert main(["--report", report, "right.py"]) == 2
     assert capsys.readouterr().out == ""
     assert (folder / "plain.py").read_text() == MODEL
+
+
+def test_a_posterior_in_another_order_than_the_formula_gets_its_own_table(
+    folder, capsys, monkeypatch
+):
+    (folder / "mix.py").write_text(
+        "import pymc as pm\n"
+        "with pm.Model() as model:\n"
+        "    rates = pm.Poisson.dist(pm.Gamma('lam', [4, 100], 2))\n"
+        "    pm.Mixture('x', [0.5, 0.5], rates, observed=[1, 3, 49, 51])\n"
+        "formula = {'lam': [50, 2]}"
+    )
+    quick = {"draws": 50, "tune": 50, "chains": 1, "backend": "FAST_COMPILE"}
+    monkeypatch.setattr("pmmle.cli.model_file.compare_bayes", partial(compare_bayes, **quick))
+    assert main(["mix.py"]) == 0
+    first, second = (
+        line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("lam[0]")
+    )
+    assert [float(cell) for cell in first[1:]] == pytest.approx([50, 50, 50, 5])
+    assert [float(second[1]), float(second[5])] == pytest.approx([2, 2], abs=0.6)
 
 
 def test_each_file_imports_its_own_neighbours(folder):

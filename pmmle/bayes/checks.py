@@ -1,6 +1,7 @@
 """What is worked out from draws: their summary, leave-one-out accuracy, and predictive checks."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,13 @@ from pmmle.likelihood import Array, Values
 FEWEST_ROWS = 3
 MOST_PANELS = 6
 
+# A mean exists while Pareto's k is below 1, but past 0.7 no feasible number of draws finds it.
+HEAVY_K = 0.7
+# Only a range of this many interquartile ranges is worth the test, which needs a tail to fit.
+WIDE_RANGE, FEWEST_FOR_TAIL = 30, 400
 
+
+@np.errstate(all="ignore")
 def draw_summary(draws: Array, prob: float) -> pd.DataFrame:
     """Summarise draws of shape (values, chains, draws). A constant has no diagnostics."""
     from arviz_stats.base import array_stats
@@ -31,12 +38,25 @@ def draw_summary(draws: Array, prob: float) -> pd.DataFrame:
         # In units of its own spread, since ArviZ takes a range below 1e-15 for a constant.
         centre, spread = (table[key].to_numpy()[varying, None, None] for key in ("mean", "sd"))
         z = (draws[varying] - centre) / spread
-        with np.errstate(all="ignore"):
-            table.loc[varying, "mcse"] = array_stats.mcse(z) * spread.ravel()
-            table.loc[varying, "ess_bulk"] = array_stats.ess(z, method="bulk")
-            table.loc[varying, "ess_tail"] = array_stats.ess(z, method="tail", prob=(0.05, 0.95))
-            table.loc[varying, "r_hat"] = array_stats.rhat(z)
+        table.loc[varying, "mcse"] = array_stats.mcse(z) * spread.ravel()
+        table.loc[varying, "ess_bulk"] = array_stats.ess(z, method="bulk")
+        table.loc[varying, "ess_tail"] = array_stats.ess(z, method="tail", prob=(0.05, 0.95))
+        table.loc[varying, "r_hat"] = array_stats.rhat(z)
     return table
+
+
+@np.errstate(all="ignore")
+def has_heavy_tail(draws: Array) -> Array:
+    """Mark the values whose draws (values × chains × draws) can give no mean, by Pareto's k."""
+    from arviz_stats.base import array_stats
+
+    heavy = np.zeros(len(draws), dtype=bool)
+    low, high = np.quantile(draws, [0.25, 0.75], axis=(1, 2))
+    outlying = np.ptp(draws, axis=(1, 2)) > WIDE_RANGE * (high - low)
+    for j in np.flatnonzero(outlying & (high > low)) if draws[0].size >= FEWEST_FOR_TAIL else ():
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            heavy[j] = array_stats.pareto_khat(draws[j] / (high - low)[j], r_eff=1.0) > HEAVY_K
+    return heavy
 
 
 def leave_one_out(rows: RowDensities) -> dict[str, float] | str:

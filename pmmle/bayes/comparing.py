@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.bayes.comparison import Comparison, warn_if_unsound
+from pmmle.bayes.analysis import Analysis
+from pmmle.bayes.comparison import Comparison
 from pmmle.bayes.posterior import exact_posterior, sampled_posterior
-from pmmle.bayes.propriety import check_tails
 from pmmle.bayes.subject import Subject
-from pmmle.errors import InputError, unknown_name
+from pmmle.errors import InputError, unknown_name, warn
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import DEFAULT_SEED
+from pmmle.parallel import generator
 from pmmle.result import Fit, Names, estimate_of
 
 # The draws of this many numbers take 2 GB.
@@ -21,6 +22,7 @@ MOST_NUMBERS = 250_000_000
 
 # Exact draws can honour or ignore these arguments of pm.sample. Any other asks for PyMC.
 _HARMLESS = {"draws", "chains", "tune", "cores", "progressbar", "quiet"}
+_FEWEST = {"draws": 4, "chains": 1}
 _NOT_PASSED_ON = ("model", "step", "trace", "return_inferencedata")
 
 
@@ -91,33 +93,31 @@ def compare_bayes(
     if not 0 < len(set(chosen.labels)) == len(chosen.labels):
         raise InputError("var_names must name at least one value, and none of them twice.")
     _check_size(estimate, len(chosen.labels), draws * chains)
-    if subject.is_flat:
-        subject.check_rows()
-        check_tails(estimate)
-    rng = np.random.default_rng(random_seed)
-    posterior = None
+    subject.check_proper()
+    rng, posterior = generator(random_seed), None
     if method == "auto" and sample_kwargs.keys() <= _HARMLESS:
         posterior = exact_posterior(subject, chains, draws, rng)
     if posterior:
-        return Comparison(subject, posterior, var_names, prob)
+        return Comparison(Analysis(subject, posterior, var_names, prob))
     options = {"draws": draws, "chains": chains, "progressbar": estimate.runner.progressbar}
     wanted = {name for name, _ in chosen.runs}
     posterior = sampled_posterior(subject, wanted, rng, options | sample_kwargs)
-    comparison = Comparison(subject, posterior, var_names, prob)
-    warn_if_unsound(comparison)
-    return comparison
+    analysis = Analysis(subject, posterior, var_names, prob)
+    if (verdict := analysis.sampling_verdict) and verdict.tone == "bad":
+        warn(verdict.text)
+    return Comparison(analysis)
 
 
 def _subject(estimate: Estimate, prior: Any) -> Subject:
-    # Asked by module, so that neither route loads what only the other needs.
-    home = type(estimate.likelihood).__module__
-    if home.startswith("pmmle.graph"):
+    # Each route is imported only when taken, so that a family's exact draws do not load PyMC.
+    if hasattr(estimate.likelihood, "model"):
         from pmmle.bayes.model_subject import ModelSubject
 
         return ModelSubject(estimate, prior)
-    if home.startswith("pmmle.families"):
-        from pmmle.bayes.family_subject import FamilySubject
+    from pmmle.bayes.family_subject import FamilySubject
+    from pmmle.families.likelihood import FamilyLikelihood
 
+    if isinstance(estimate.likelihood, FamilyLikelihood):
         return FamilySubject(estimate, prior)
     raise InputError(
         "compare_bayes needs the model and its data, which a loaded fit does not keep. "
@@ -134,9 +134,16 @@ def _check_arguments(
         raise InputError(f"prob must lie between 0 and 1, as 0.95 does, but it is {prob!r}.")
     if method not in ("auto", "nuts"):
         raise unknown_name("method", method, ["auto", "nuts"])
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or int(count) < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    for name, least in _FEWEST.items():
+        if not isinstance(count := counts[name], Integral) or int(count) < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    if not others.keys() <= _HARMLESS:
+        from pmmle.bayes.nuts import known_options
+
+        for name in others.keys() - known_options():
+            raise unknown_name(
+                "compare_bayes", name, sorted({"prior", "prob", "method", *known_options()})
+            )
     for name in _NOT_PASSED_ON:
         if name in others:
             raise InputError(

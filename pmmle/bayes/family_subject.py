@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from pmmle.bayes.propriety import check_tails
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
 from pmmle.errors import InputError
 from pmmle.families.conjugate.posterior import exact_draws, posterior_of, prior_of
@@ -31,8 +32,10 @@ class FamilySubject(Subject):
     def describe_prior(self) -> list[str]:
         return list(self._prior.describe())
 
-    def check_rows(self) -> None:
-        posterior_of(self.likelihood, self._prior)
+    def check_proper(self) -> None:
+        if self.is_flat:
+            posterior_of(self.likelihood, self._prior)
+            check_tails(self.estimate, self.estimate.peak.params)
 
     def exact_draws(self, count: int, rng: np.random.Generator) -> Values | None:
         return exact_draws(self.likelihood, self._prior, count, rng)

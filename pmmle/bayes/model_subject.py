@@ -1,5 +1,8 @@
 """The fit of a PyMC model as the subject of a comparison."""
 
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -7,12 +10,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
+from pymc.exceptions import NotConstantValueError
+from pymc.pytensorf import constant_fold
+from pytensor.tensor.random.op import RandomVariable
 
-from pmmle.bayes.enough_rows import check_rows
-from pmmle.bayes.evaluator import Evaluator, quick_function
+from pmmle.bayes.evaluator import Evaluator, free_behind, quick_function, quickly
 from pmmle.bayes.nuts import Target
 from pmmle.bayes.pinning import pinned
-from pmmle.bayes.propriety import check_groups, infinite_range
+from pmmle.bayes.propriety import check_spreads, check_tails, refuse_flat
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
 from pmmle.bayes.symmetry import Lead, Symmetry, mixture_leads
 from pmmle.errors import InputError, listing
@@ -22,6 +27,8 @@ from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.snapshot import initial_values, snapshot
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import Array, Values
+
+FLAT_OPS = ("flat", "half_flat", "flat_between")
 
 
 class ModelSubject(Subject):
@@ -42,20 +49,41 @@ class ModelSubject(Subject):
 
     def describe_prior(self) -> list[str]:
         sampled = [rv for rv in self._model.free_RVs if rv.name in self.parameters]
-        lines = [pm.printing.str_for_dist(rv).replace("<constant>", "…") for rv in sampled]
+        lines = [_written_out(rv) for rv in sampled]
         return [*lines, *(f"the potential {name}" for name in self.likelihood.dropped)]
 
-    def check_rows(self) -> None:
-        likelihood = self.likelihood
-        with np.errstate(all="ignore"):
-            endless = infinite_range(self.estimate)
-        free = {
-            name: endless[name] & np.isnan(likelihood.fixed.get(name, np.nan))
-            for name in self.parameters
+    def check_proper(self) -> None:
+        flat_names = self.parameters
+        if not self.is_flat:
+            # The model's own priors may be flat too, unless a dropped potential completes them.
+            own = [] if self.likelihood.dropped else self._roles.parameters
+            flat_names = [rv.name for rv in own if getattr(rv.owner.op, "name", "") in FLAT_OPS]
+        if flat_names:
+            check_tails(self.estimate, flat_names)
+            self._check_covariances(flat_names)
+            check_spreads(self.estimate, flat_names)
+
+    def _check_covariances(self, flat_names: Collection[str]) -> None:
+        """Refuse a full covariance of d columns on fewer than 2d + 2 rows, with a free mean."""
+        model, observed = self.likelihood.model, self.likelihood.observed
+        sizes = {
+            name: np.isnan(self.likelihood.fixed.get(name, self._values[name] * np.nan)).sum()
+            for name in flat_names
         }
-        check_rows(likelihood.model, self._values, free, likelihood.observed)
-        if self.random_effects:
-            check_groups(self.estimate)
+        users = defaultdict(list)
+        for rv in model.observed_RVs:
+            if rv.name in observed and isinstance(rv.owner.op, pm.MvNormal):
+                mean, cov = (
+                    tuple(name for name in free_behind(model, [part]) if sizes.get(name))
+                    for part in rv.owner.op.dist_params(rv.owner)
+                )
+                users[cov].append((mean, observed[rv.name]))
+        for names, uses in users.items():
+            width = uses[0][1].shape[-1]
+            rows = sum(data.size // width for _, data in uses)
+            least = 2 * width + 1 + len({mean for mean, _ in uses if mean})
+            if sum(sizes[name] for name in names) >= width * (width + 1) // 2 and rows < least:
+                refuse_flat(list(names), f"too few rows: it needs {least}, and there are {rows}")
 
     def target(self) -> Target:
         return self._target
@@ -148,6 +176,22 @@ class ModelSubject(Subject):
             else:
                 columns[name] = cells[seen]
         return columns
+
+
+def _written_out(rv: Any) -> str:
+    """Write a prior as PyMC does, but with the numbers of its constant arrays."""
+    text = str(pm.printing.str_for_dist(rv))
+    if "<constant>" in text and isinstance(rv.owner.op, RandomVariable):
+        with quickly(), suppress(NotConstantValueError):
+            arrays = map(np.squeeze, constant_fold(rv.owner.op.dist_params(rv.owner)))
+            words = (
+                f"{x.flat[0]:.3g}" if np.ptp(x) == 0
+                else f"[{', '.join(f'{v:.3g}' for v in x)}]" if x.shape[0] == x.size <= 6
+                else "…"
+                for x in arrays
+            )  # fmt: skip
+            return f"{rv.name} ~ {text.rpartition(' ~ ')[2].partition('(')[0]}({', '.join(words)})"
+    return text.replace("<constant>", "…")
 
 
 def _shares(rv: Any, observed: Any) -> Any:

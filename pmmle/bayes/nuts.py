@@ -1,5 +1,6 @@
 """Sampling with PyMC, from chains started around the ML estimate, with labels aligned to it."""
 
+import inspect
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,10 +27,10 @@ from pmmle.likelihood import Array, Objective, Space, Values
 # A Hessian costs a gradient per coordinate, and a dense metric their square at every step.
 MOST_CLIMBED, MOST_DENSE = 1000, 300
 
-# With the metric known, only the step size is left to tune.
-SHORT_TUNE = 300
+# With the metric known, only the step size is left to tune. From a peak, only the scales are.
+TUNE_STEP_SIZE, TUNE_SCALES = 300, 600
 
-_NUTS_SETTINGS = {"target_accept", "max_treedepth", "early_max_treedepth", "step_scale"}
+_NUTS_SETTINGS = {"target_accept", "max_treedepth", "early_max_treedepth", "step_scale", "Emax"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class Run:
 
     idata: xr.DataTree
     peaks: list[Values]
+
+
+def known_options() -> set[str]:
+    """Name the arguments that ``pm.sample`` takes, those for its step methods included."""
+    named = {*inspect.signature(pm.sampling.mcmc.sample).parameters} - {"kwargs"}
+    return named | _NUTS_SETTINGS | {method.name for method in pm.step_methods.STEP_METHODS}
 
 
 def sample(target: Target, rng: np.random.Generator, options: Mapping[str, Any]) -> Run:
@@ -139,7 +146,8 @@ class LogPosterior(Objective):
 
     def summits(self, rng: np.random.Generator) -> list[Summit]:
         """Find where to start chains: on the peak above the ML estimate, and on any rival."""
-        default = self._ravel(self.model.initial_point(0)).data
+        with quickly():
+            default = self._ravel(self.model.initial_point(0)).data
         starts = [y for y in (self._start.data, default) if np.isfinite(self.value(y))]
         if not starts:
             raise InputError(
@@ -175,7 +183,8 @@ class LogPosterior(Objective):
         )
         homes = itertools.islice(itertools.cycle(summits), options["chains"])
         starts = [self.natural(summit.nearby(self, rng)) for summit in homes]
-        return {"step": step, "initvals": starts, "tune": SHORT_TUNE if known else None}
+        tune = TUNE_STEP_SIZE if known else TUNE_SCALES if home.root.ndim == 2 else None
+        return {"step": step, "initvals": starts, "tune": tune}
 
     def _outposts(self, home: Summit, default: Array, rng: np.random.Generator) -> Iterator[Array]:
         yield -home.y

@@ -10,12 +10,14 @@ import xarray as xr
 from pmmle.bayes.subject import Subject, each_draw, moved_to, thinned
 from pmmle.errors import InputError
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Values, Variable
+from pmmle.likelihood import Values
+from pmmle.report.datatree import labelled
 
 # A Deterministic with more elements than this is stored only if it is asked for.
 MOST_UNASKED_ELEMENTS = 1000
 MOST_PULL_DRAWS = 1000
 
+SAMPLE_DIMS = ("chain", "draw")
 EXACT = "exact and independent, from the conjugate formula"
 
 
@@ -29,6 +31,8 @@ class Posterior:
         The fit, with its components renumbered if the priors call for another order.
     pull : callable
         Returns how far the prior moves the mean of each variable.
+    sampled : names
+        The free variables that a sampler moved.
     """
 
     idata: xr.DataTree
@@ -37,6 +41,7 @@ class Posterior:
     pull: Callable[[], Values]
     remarks: tuple[str, ...] = ()
     peaks: int = 1
+    sampled: tuple[str, ...] = ()
 
     @property
     def is_exact(self) -> bool:
@@ -51,7 +56,8 @@ def exact_posterior(
     if values is None:
         return None
     variables = subject.estimate.likelihood.variables
-    dataset = xr.Dataset({v.name: _labelled(v, values[v.name], chains, draws) for v in variables})
+    pairs = ((v, values[v.name].reshape(chains, draws, *v.shape)) for v in variables)
+    dataset = labelled(pairs, SAMPLE_DIMS)
 
     def pull() -> Values:
         try:
@@ -94,9 +100,12 @@ def sampled_posterior(
         centred = (heights - heights.mean()) / len(heights)
         return {name: np.tensordot(centred, x - x.mean(axis=0), 1) for name, x in draws.items()}
 
+    free = tuple(rv.name for rv in target.evaluator.model.free_RVs)
     is_nuts = "diverging" in idata.children.get("sample_stats", xr.DataTree())
     sampler = "NUTS" if is_nuts and not target.evaluator.model.discrete_value_vars else "pm.sample"
-    return Posterior(idata, estimate, sampler, pull, tuple(dict.fromkeys(remarks)), len(run.peaks))
+    return Posterior(
+        idata, estimate, sampler, pull, tuple(dict.fromkeys(remarks)), len(run.peaks), free
+    )
 
 
 def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collection[str]) -> None:
@@ -120,23 +129,14 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
                     posterior, var_names=names, model=model, progressbar=False
                 )
             posterior.update(derived)
-    chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    for variable in estimate.likelihood.variables:
-        if variable.name not in posterior and variable.role == "parameter":
-            held = np.repeat(
-                np.asarray(estimate.peak.params[variable.name])[None], chains * draws, 0
-            )
-            posterior[variable.name] = _labelled(variable, held, chains, draws)
+    lead, params = [posterior.sizes[dim] for dim in SAMPLE_DIMS], estimate.peak.params
+    held = [
+        (variable, np.broadcast_to(params[variable.name], (*lead, *variable.shape)))
+        for variable in estimate.likelihood.variables
+        if variable.name not in posterior and variable.role == "parameter"
+    ]
+    posterior.update(labelled(held, SAMPLE_DIMS))
     idata["posterior"] = xr.DataTree(posterior)
-
-
-def _labelled(variable: Variable, values: Any, chains: int, draws: int) -> xr.DataArray:
-    coords = {"chain": range(chains), "draw": range(draws), **variable.coords}
-    return xr.DataArray(
-        np.reshape(values, (chains, draws, *variable.shape)),
-        dims=list(coords),
-        coords={dim: list(labels) for dim, labels in coords.items()},
-    )
 
 
 def _means(draws: Values) -> Values:

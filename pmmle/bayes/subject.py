@@ -61,8 +61,8 @@ class Subject(ABC):
         """Write out a proper prior, one parameter to a line."""
 
     @abstractmethod
-    def check_rows(self) -> None:
-        """Refuse data with too few rows for a flat prior."""
+    def check_proper(self) -> None:
+        """Refuse flat priors that give no proper posterior."""
 
     @abstractmethod
     def target(self) -> Target:
@@ -109,7 +109,8 @@ def moved_to(estimate: Estimate, params: Values) -> Estimate:
     """Move a fit to an equally good point, such as one with its components in another order."""
     if all(np.array_equal(params[name], old) for name, old in estimate.peak.params.items()):
         return estimate
-    peak = replace(estimate.peak, params=completed(estimate.likelihood, params))
+    # The shape that the search measured belongs to the old point.
+    peak = replace(estimate.peak, params=completed(estimate.likelihood, params), shape=None)
     moved = replace(estimate, peak=peak)
     with warnings.catch_warnings():
         # The fit has given its warning already, under its own labels.

@@ -5,7 +5,7 @@ holds. So scouts climb from scattered points, and every peak that matters gets a
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -82,7 +82,7 @@ def summit_above(density: Objective, y: Array) -> Summit | None:
         curvature = measure(density, y, height, slope, every, scale)
         here = Summit(y, height, curvature.directions / np.sqrt(curvature.sizes))
         if curvature.distance(slope) < 1e-3:
-            return here if curvature.strengths.min() > 1e-12 else None
+            return _widened(density, here) if curvature.strengths.min() > 1e-12 else None
         y, scale = _climb(density, here, np.zeros(len(y))), curvature.scale
     return None
 
@@ -116,6 +116,17 @@ def scout(
             found.append(summit)
     found.sort(key=lambda summit: -summit.log_mass)
     return [summit for summit in found if summit.log_mass > found[0].log_mass + np.log(LEAST_MASS)]
+
+
+def _widened(density: Objective, peak: Summit) -> Summit:
+    """Measure a peak again over a good part of its width, where rounding no longer matters."""
+    steps = 0.2 * peak.root.T
+    changes = [density.gradient(peak.y - s)[1] - density.gradient(peak.y + s)[1] for s in steps]
+    bends = np.array(changes) @ peak.root / 0.4
+    if not np.isfinite(bends).all():
+        return peak
+    strengths, axes = np.linalg.eigh((bends + bends.T) / 2)
+    return replace(peak, root=peak.root @ axes / np.sqrt(strengths)) if strengths[0] > 0 else peak
 
 
 def _climb(density: Objective, base: Summit, offset: Array) -> Array:

@@ -14,8 +14,9 @@ import pandas as pd
 import pymc as pm
 from threadpoolctl import threadpool_limits
 
-from pmmle.bayes import Comparison, compare_bayes
-from pmmle.bayes.comparison import report_blocks, verdict_of
+from pmmle.bayes import compare_bayes
+from pmmle.bayes.analysis import Analysis
+from pmmle.bayes.comparison import analysis_of
 from pmmle.cli.outcome import Job, Outcome
 from pmmle.errors import FitWarning, InputError, listing
 from pmmle.fitting import fit
@@ -41,16 +42,18 @@ def examine(job: Job) -> Outcome:
         names = _load(job.path)
         fitted = fit(names["model"], latent=names.get("latent"), progressbar=job.alone)
         table, fitted = side_by_side(fitted, names.get("formula"))
-        comparison = None
+        analysis = None
         if job.bayes:
             _stage(job, "sampling")
             shared: dict[str, Any] = {} if job.alone else {"cores": 1}
             bar = job.alone and sys.stdout.isatty()
-            comparison = compare_bayes(fitted, progressbar=bar, **shared)
-            table["posterior"] = comparison.table["mean"]
+            analysis = analysis_of(compare_bayes(fitted, progressbar=bar, **shared))
+            # Priors that tell components apart may number them otherwise than the formula does.
+            if analysis.estimate is estimate_of(fitted):
+                table["posterior"] = analysis.table["mean"]
         if job.report:
             _stage(job, "drawing the report")
-        return _outcome(job, (names["__doc__"] or "").strip(), fitted, table, comparison)
+        return _outcome(job, (names["__doc__"] or "").strip(), fitted, table, analysis)
 
 
 @contextmanager
@@ -94,7 +97,7 @@ def _stage(job: Job, doing: str) -> None:
 
 
 def _outcome(
-    job: Job, about: str, fitted: Fit, table: pd.DataFrame, comparison: Comparison | None
+    job: Job, about: str, fitted: Fit, table: pd.DataFrame, analysis: Analysis | None
 ) -> Outcome:
     claimed = table[table["claimed"]]
     agrees = {key: bool(claimed[f"{key}_agrees"].all()) for key in TOLERANCES if len(claimed)}
@@ -104,18 +107,22 @@ def _outcome(
         f"log-likelihood {fixed(fitted.loglik)}, AIC {fixed(fitted.aic)}, BIC {fixed(fitted.bic)}"
     )
     check, numbers = _formula_verdict(claimed), [*_table(table), measures]
-    bayes = verdict_of(comparison) if comparison else []
+    bayes = analysis.verdicts if analysis else []
+    apart: list[Block] = []
+    if analysis and "posterior" not in table:
+        numbers.append(Text("Below, the components are numbered as the priors prefer.", "muted"))
+        apart = analysis.brief()
     full: list[Block] = []
     if job.report:
         full = [*check, *(Text(" ".join(part.split()), "muted") for part in about.split("\n\n"))]
-        if comparison:
-            full += [*numbers, Text("ML beside Bayes", "heading"), *report_blocks(comparison)]
+        if analysis:
+            full += [*numbers, Text("ML beside Bayes", "heading"), *analysis.full()]
         else:
             full += [*trouble, *numbers]
     statuses = sorted({*fitted.summary()["status"]} - {OK})
     return Outcome(
         name=str(job.path),
-        brief=[*check, *trouble, *numbers, *bayes],
+        brief=[*check, *trouble, *numbers, *(apart or bayes)],
         full=full,
         fit_agrees=agrees.get("fit"),
         find_map_agrees=agrees.get("find_MAP"),

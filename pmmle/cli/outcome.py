@@ -37,8 +37,12 @@ class Job:
 
         try:
             return examine(self)
-        except (InputError, FitError) as error:
-            message = " ".join(f"{self.path}: {error}".split())
+        except Exception as error:
+            # Whatever one model raises, the others still run, and status 1 keeps its meaning.
+            ours = isinstance(error, InputError | FitError)
+            first_line = str(error).strip().partition("\n")[0]
+            reason = str(error) if ours else f"{type(error).__name__}: {first_line}"
+            message = " ".join(f"{self.path}: {reason}".split())
             return Outcome(str(self.path), full=[Banner(message, "bad")], error=message)
 
 

@@ -86,6 +86,11 @@ def test_loo_matches_its_formula_also_from_a_subsample(rows):
     assert comparison.loo["se"] == pytest.approx(exact.std() * np.sqrt(rows), rel=0.15)
 
 
+def test_tuples_can_name_columns():
+    table = pd.DataFrame(MEASURES, columns=pd.MultiIndex.from_tuples([("a", 1), ("a", 2)]))
+    assert len(pmmle.compare_bayes(pmmle.fit(pmmle.Normal(), table)).table) == 4
+
+
 def test_exact_draws_do_not_load_pymc():
     script = (
         "import sys, pmmle; pmmle.compare_bayes(pmmle.fit(pmmle.Poisson(), [1, 2])).table; "

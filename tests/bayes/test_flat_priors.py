@@ -1,5 +1,7 @@
 """Flat priors with no proper posterior are refused by name, and proper ones are not."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -29,6 +31,16 @@ def regression(n):
 
 def columns(n):
     pm.Normal("x", pm.Normal("mu", shape=2), pm.HalfNormal("sigma", shape=2), observed=ROWS[:n])
+
+
+def small_group(n):
+    group = np.repeat([0, 1], [18, n])
+    mu, sigma = pm.Normal("mu", shape=2), pm.HalfNormal("sigma", shape=2)
+    pm.Normal("x", mu[group], sigma[group], observed=ROWS[: 18 + n, 0])
+
+
+def mean_wait(n):
+    pm.Exponential("x", scale=pm.HalfNormal("scale"), observed=np.abs(ROWS[:n, 0]))
 
 
 def full_covariance(n):
@@ -82,10 +94,10 @@ def try_flat(fit_quietly, sample, monkeypatch):
     def stop(**_):
         raise Sampled
 
-    def compare(declare, *arguments):
+    def compare(declare, *arguments, prior="flat"):
         with pm.Model() as model:
             declare(*arguments)
-        sample(fit_quietly(model), prior="flat", init="adapt_diag")
+        sample(fit_quietly(model), prior=prior, init="adapt_diag")
 
     monkeypatch.setattr(pm, "sample", stop)
     return compare
@@ -99,11 +111,13 @@ def try_flat(fit_quietly, sample, monkeypatch):
         (known_mean, "sigma", 2),
         (regression, "sigma", 4),
         (columns, "sigma", 3),
+        (small_group, "sigma[1]", 3),
+        (mean_wait, "scale", 2),
         (full_covariance, "chol", 6),
     ],
 )
 def test_a_spread_needs_enough_rows(try_flat, declare, name, least):
-    with pytest.raises(pmmle.InputError, match=f"posterior for {name}: it needs at least"):
+    with pytest.raises(pmmle.InputError, match=f"posterior for {re.escape(name)}: too few rows"):
         try_flat(declare, least - 1)
     with pytest.raises(Sampled):
         try_flat(declare, least)
@@ -129,6 +143,30 @@ def test_a_likelihood_that_does_not_die_away_is_refused(try_flat, declare, messa
 def test_proper_posteriors_raise_no_false_alarm(try_flat, declare):
     with pytest.raises(Sampled):
         try_flat(declare)
+
+
+def test_a_models_own_flat_priors_are_checked_and_one_proper_prior_can_suffice(try_flat):
+    def sum_of(prior):
+        pm.Normal("x", pm.Flat("a") + prior("b"), 1, observed=[1, 2, 3])
+
+    def two_rows(prior):
+        pm.Normal("x", prior("mu"), pm.HalfFlat("sigma"), observed=[1, 2])
+
+    for declare, names in (sum_of, "a, b"), (two_rows, "sigma"):
+        with pytest.raises(pmmle.InputError, match=f"posterior for {names}:"):
+            try_flat(declare, pm.Flat, prior=None)
+        with pytest.raises(Sampled):
+            try_flat(declare, pm.Normal, prior=None)
+
+
+@pytest.mark.parametrize(
+    ("family", "data"), [(pmmle.Normal(), [1, 2, 4]), (pmmle.MvNormal(), ROWS[:6])]
+)
+def test_a_mean_that_does_not_exist_is_not_shown(family, data):
+    comparison = pmmle.compare_bayes(pmmle.fit(family, data), prior="flat")
+    assert np.isnan(comparison.table["mean"].iloc[-1])
+    assert comparison.table["posterior_upper"].notna().all()
+    assert "Read the interval instead" in " ".join(repr(comparison).split())
 
 
 @pytest.mark.parametrize(

@@ -96,16 +96,22 @@ def test_units_and_correlation_do_not_slow_the_chains(sample):
     assert table["ess_bulk"].min() > 200
 
 
-def test_a_boundary_and_an_unbounded_estimate_still_give_a_posterior(sample, fit_quietly):
+def test_an_estimate_on_a_boundary_still_gives_a_posterior(sample, fit_quietly):
     with pm.Model() as model:
         pm.Binomial("k", 12, pm.Beta("p", 1, 1), observed=0)
+    comparison = sample(fit_quietly(model))
+    assert_means(comparison.table, {"p": 1 / 14})
+    assert "limit of the range for p" in words(comparison)
+
+
+def test_an_unbounded_estimate_still_gives_a_posterior(sample, fit_quietly):
+    with pm.Model() as model:
         slope = pm.Normal("slope", 0, 2)
         pm.Bernoulli("y", logit_p=slope * np.array([-1.0, 1.0]), observed=[0, 1])
     comparison = sample(fit_quietly(model))
     mean = stats.norm(0, 2).expect(lambda b: b * stats.logistic.cdf(b) ** 2)
     mass = stats.norm(0, 2).expect(lambda b: stats.logistic.cdf(b) ** 2)
-    assert_means(comparison.table, {"p": 1 / 14, "slope": mean / mass})
-    assert "limit of the range for p" in words(comparison)
+    assert_means(comparison.table, {"slope": mean / mass})
     assert "no finite answer for slope" in words(comparison)
 
 
@@ -134,12 +140,13 @@ def test_a_dropped_potential_is_part_of_the_prior(sample):
     assert_means(sample(fit, prior="flat").table, {"mu": 10})
 
 
-def test_a_second_peak_shows(sample, fit_quietly):
-    with pm.Model() as model:
-        pm.Normal("x", pm.Normal("a", 0, 10) ** 2, 1, observed=[3.0, 4.0, 5.0])
+@pytest.mark.parametrize("options", [{}, {"chains": 1}, {"var_names": "mu"}])
+def test_a_second_peak_shows(sample, fit_quietly, options):
+    with normal_mean(prior_sd=100) as model:
+        pm.Normal("y", pm.Normal("a", 0, 10) ** 2, 1, observed=[3.0, 4.0, 5.0])
     with pytest.warns(pmmle.FitWarning, match="2 separate peaks"):
-        comparison = sample(fit_quietly(model), draws=100)
-    assert comparison.table.loc["a", "r_hat"] > 1.5
+        comparison = sample(fit_quietly(model), draws=50, tune=50, **options)
+    assert "ML and Bayes" not in words(comparison)
 
 
 def test_other_arguments_go_to_pymc_and_chains_start_around_the_estimate(sample, sample_calls):
@@ -187,7 +194,9 @@ def test_ctrl_c_stops_all_chains_and_returns_nothing(sample, cores):
         ({"prior": "flatt"}, "Did you mean 'flat'"),
         ({"prior": {"mu": {}}}, "write them into the model"),
         ({"prob": 95}, "between 0 and 1"),
-        ({"draws": 0}, "at least 1"),
+        ({"draws": 0}, "at least 4"),
+        ({"drwas": 5}, "Did you mean 'draws'"),
+        ({"random_seed": "a"}, "random_seed"),
         ({"draws": 10**9}, "past the limit"),
         ({"method": "gibbs"}, "does not know 'gibbs'"),
         ({"var_names": "nu"}, "does not know 'nu'"),

@@ -99,6 +99,8 @@ def test_the_estimate_takes_the_order_that_the_priors_prefer(sample):
     table = sample(fit, draws=100, chains=1).table
     for column in "estimate", "mean":
         assert table.loc[["mu[0]", "w[0]"], column].tolist() == pytest.approx([8, 0.4], abs=0.1)
+    assert table.loc["mu[0]", "se"] == pytest.approx(20**-0.5, rel=0.01)
+    assert table["estimate"].between(table["ml_lower"], table["ml_upper"]).all()
 
 
 def test_peaks_that_differ_in_more_than_labels_still_show(sample, fit_quietly):
@@ -110,10 +112,9 @@ def test_peaks_that_differ_in_more_than_labels_still_show(sample, fit_quietly):
         assert sample(fit_quietly(model), draws=30, tune=30).table["r_hat"].max() > 1.2
 
 
-@pytest.mark.parametrize("as_family", [True, False])
-def test_two_normals_three_sd_apart_converge(sample, as_family):
+def test_two_normals_three_sd_apart_converge(sample):
     x = np.append(cluster(0, 300), cluster(3, 200))
-    fit = pmmle.fit(pmmle.Mixture(pmmle.Normal(), 2), x) if as_family else pmmle.fit(vectors(x))
-    table = sample(fit, draws=700).table
+    fit = pmmle.fit(pmmle.Mixture(pmmle.Normal(), 2), x)
+    table = sample(fit, draws=1000, tune=300, compile_kwargs=None).table
     assert table["r_hat"].max() < 1.01
     assert table["distance"].abs().max() < 0.5

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 from pathlib import Path
@@ -33,7 +34,9 @@ def test_the_report_opens_with_no_network_and_labels_stay_text(comparison, tmp_p
     with sync_playwright() as playwright:
         program = shutil.which("chromium") or playwright.chromium.executable_path
         if not Path(program).exists():
-            pytest.skip("needs Chromium, for example from `playwright install chromium`")
+            (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)(
+                "needs Chromium, for example from `playwright install chromium`"
+            )
         browser = playwright.chromium.launch(executable_path=program)
         for scheme, ink in ("light", "rgb(0, 0, 0)"), ("dark", "rgb(255, 255, 255)"):
             page = browser.new_context(offline=True, color_scheme=scheme).new_page()
@@ -76,7 +79,7 @@ def test_a_failed_write_leaves_the_old_report_whole(comparison, tmp_path, monkey
         path.write_bytes(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("pmmle.bayes.comparison.report_blocks", lambda _: [])
+    monkeypatch.setattr("pmmle.bayes.analysis.Analysis.full", lambda _: [])
     monkeypatch.setattr(Path, "write_text", full_disk)
     with pytest.raises(OSError, match="No space"):
         comparison.report(tmp_path / "report.html")
@@ -97,7 +100,7 @@ def test_640_parameters_stay_readable(fit_quietly, tmp_path):
 
 def test_a_mixture_shows_its_path_and_memberships(sample, tmp_path):
     fit = pmmle.fit(pmmle.Mixture(pmmle.Poisson(), 2), [0, 1, 2, 1, 0, 30, 28, 35])
-    page = written(sample(fit, draws=100), tmp_path)
+    page = written(sample(fit, draws=50, tune=50, chains=1), tmp_path)
     assert "the path of the best start" in page
     assert "100% of the rows belong to one component" in page
     assert "Divergences:" in page

@@ -21,6 +21,7 @@ h1 { font-size: 1.6em; overflow-wrap: anywhere; }
 h2 { margin-top: 2.5em; padding-top: .8em; border-top: 1px solid rgba(128, 128, 128, .6); }
 .pmmle p { overflow-wrap: anywhere; }
 body .pmmle .heading { margin-top: 1.6em; }
+body .pmmle td.words { white-space: pre-wrap; }
 nav a { margin-right: 1em; display: inline-block; }
 figure { margin: .6em 0; }
 figure img { max-width: 100%; border-radius: .3em; }

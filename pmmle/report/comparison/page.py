@@ -61,14 +61,14 @@ def proper_prior(lines: Sequence[str]) -> str:
 def flat_prior(names: Iterable[str]) -> str:
     """Say on which scale the prior is flat."""
     return (
-        f"Prior: flat in {listing(names, MOST_PRIOR_LINES)}, each on the scale it is declared on. "
+        f"Prior: flat in {listing(names, MOST_PRIOR_LINES)}, on the scale declared. "
         "Flat on another scale, such as a logarithm or a square, would give another posterior but "
         "the same ML estimate."
     )
 
 
 def _cells(row: pd.Series) -> list[str]:
-    spread = min(s for s in (row.se, row.sd) if s > 0) if row.sd > 0 else math.nan
+    spread = min((s for s in (row.se, row.sd) if s > 0 and row.sd != 0), default=math.nan)
 
     def between(lower: float, upper: float) -> str:
         if math.isnan(lower) and math.isnan(upper):

@@ -22,6 +22,7 @@ from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal, 
 
 POSTERIOR_COLOUR = group_colour(0)
 MOST_LEVELS = 25
+LONGEST_TICK = 12
 MOST_ROWS_DRAWN = 1000
 
 
@@ -31,6 +32,11 @@ def posteriors(draws: Values, table: pd.DataFrame, profiles: Mapping[str, pd.Dat
         "dist": {"color": POSTERIOR_COLOUR},
         "face": {"color": POSTERIOR_COLOUR, "alpha": 0.25},
         **dict.fromkeys(["credible_interval", "point_estimate", "point_estimate_text"], False),
+    }
+    # A heavy tail would squeeze the rest of the density into a line.
+    draws = {
+        label: x if table.loc[label, "sd"] > 0 else _bulk(x, table.loc[label])
+        for label, x in draws.items()
     }
     figure, axes = _drawn(az.plot_dist, {"posterior": draws}, kind="kde", visuals=visuals)
     for label, ax in axes.items():
@@ -43,6 +49,12 @@ def posteriors(draws: Values, table: pd.DataFrame, profiles: Mapping[str, pd.Dat
     }
     _legend(figure, keys)
     return figure
+
+
+def _bulk(draws: Array, row: pd.Series) -> Array:
+    """Keep the draws inside the posterior interval, repeated to the same shape."""
+    inside = (draws >= row["posterior_lower"]) & (draws <= row["posterior_upper"])
+    return np.resize(draws[inside], draws.shape)
 
 
 def _overlay(ax: Axes, row: pd.Series, profile: pd.DataFrame | None) -> None:
@@ -140,7 +152,7 @@ def predicted_counts(observed: Values, replicated: Values) -> Figure:
         ax.bar(places, counts.iloc[:, 0], color=DATA_COLOUR)
         spread = places[:, None] + np.linspace(-0.3, 0.3, counts.shape[1] - 1)
         ax.scatter(spread, counts.iloc[:, 1:], s=6, color=POSTERIOR_COLOUR)
-        names = [literal(f"{x:g}" if isinstance(x, float) else x) for x in counts.index]
+        names = [literal(_tick(x)) for x in counts.index]
         crowded = sum(map(len, names)) > 30
         ax.set_xticks(places, names, rotation=90 * crowded, fontsize="small")
         ax.set_title(literal(label), fontsize="medium")
@@ -203,6 +215,11 @@ def _drawn(
         ax.spines[["top", "right"]].set_visible(False)
         ax.xaxis.set_major_locator(MaxNLocator(4))
     return drawn.viz["figure"].item(), axes
+
+
+def _tick(level: object) -> str:
+    text = f"{level:g}" if isinstance(level, float) else str(level)
+    return text if len(text) <= LONGEST_TICK else f"{text[: LONGEST_TICK - 4]}…{text[-3:]}"
 
 
 def _panel_size(count: int) -> tuple[float, float]:
