@@ -16,7 +16,12 @@ from numpy.testing import assert_allclose
 import pmmle
 from pmmle import Categorical, Independent, Mixture, MvNormal, Normal, Poisson
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "dashboard_address": "127.0.0.1:0",
+    "threads_per_worker": 1,
+}
 START = {"mu": [[0.5, 0.5], [3.0, 2.0]]}
 
 
@@ -108,6 +113,25 @@ def test_weights_are_split_as_the_data_is(form):
     }[form]
     expected = pmmle.fit(MIXED, table, weights="count")
     assert_same(pmmle.fit(MIXED, frame, weights=weights), expected)
+
+
+def test_a_series_gives_scalar_parameters():
+    x = people()["x"]
+    series = dd.from_pandas(x, npartitions=3)
+    fit, expected = (pmmle.fit(Mixture(Normal(), 2), data, starts=2) for data in (series, x))
+    assert_same(fit, expected)
+    assert (fit.predict(series).compute() == expected.predict(x)).all()
+
+
+def test_weights_in_a_series_are_never_paired_against_their_index():
+    table = pd.DataFrame({"x": [1.0, 2, 3, 10]})
+    frame, weights = dd.from_pandas(table, 2), pd.Series([10, 1, 1, 1], index=[3, 2, 1, 0])
+    reversed_ = dd.from_pandas(weights, 1, sort=False)
+    elsewhere = dd.from_pandas(weights, 2).repartition(divisions=[0, 1, 3])
+    for data, own in (table, reversed_), (frame, elsewhere):
+        assert pmmle.fit(Normal(), data, weights=own).params["mu"].item() == pytest.approx(106 / 13)
+    with pytest.raises(pmmle.InputError, match="index"):
+        pmmle.fit(Normal(), frame, weights=reversed_)
 
 
 def test_latent_classes_keep_the_order_of_categories_and_their_goodness_of_fit():

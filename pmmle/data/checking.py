@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,11 @@ SCAN_CELLS = 1 << 18
 
 # Squares of larger numbers, summed over rows, would overflow.
 LARGEST = 1e145
+
+
+# What becomes of a label that is not among the levels: an error; a missing cell, unless it is only
+# another spelling of a level; or a missing cell in any case.
+type Unknown = Literal["refuse", "missing", "ignore"]
 
 
 class Gaps(NamedTuple):
@@ -43,27 +48,35 @@ def find_levels(table: Table, position: int, counted: Array | None) -> tuple[Has
     return tuple(labels) if coded.ordered else sort_levels(labels)
 
 
-def encode(table: Table, schema: Schema, positions: Sequence[int], strict: bool | None) -> Any:
-    """Return the columns at `positions` as one matrix.
-
-    An unknown label is missing, unless `strict`. If that is False rather than None, a label that is
-    only another spelling of a known one is still refused.
-    """
+def encode(table: Table, schema: Schema, positions: Sequence[int], unknown: Unknown) -> Any:
+    """Return the columns at `positions` as one matrix."""
     every = range(len(table.names))
     whole = positions == every or list(positions) == list(every)
     if table.matrix is not None and not schema.levels:
         if whole:
-            return table.matrix
+            return _exact(table.matrix, table, positions)
         if not isinstance(table.matrix, np.ndarray):
             return table.matrix[:, positions]
     return ColumnStack(
         [
-            _codes(table, position, schema.levels[j], strict)
+            _codes(table, position, schema.levels[j], unknown)
             if j in schema.levels
-            else numbers(table, position)
+            else _exact(numbers(table, position), table, [position])
             for j, position in enumerate(positions)
         ]
     )
+
+
+def _exact(cells: Any, table: Table, positions: Sequence[int]) -> Any:
+    """Refuse integers, such as times in nanoseconds, whose differences float64 would round."""
+    long = isinstance(cells, np.ndarray) and cells.dtype.kind in "iu" and cells.itemsize == 8
+    if long and cells.size and cells.max() > 2**53:
+        columns = cells.reshape(len(cells), -1)
+        top = columns.max(axis=0)
+        for j in np.flatnonzero((top > 2**53) & (top - columns.min(axis=0) < top / 1e7)):
+            reason = "float64 cannot hold all its digits. Subtract an offset, such as the minimum."
+            raise table.bad_cell(positions[j], int(columns[:, j].argmax()), int(top[j]), reason)
+    return cells
 
 
 def numbers(table: Table, position: int) -> Array:
@@ -80,22 +93,22 @@ def numbers(table: Table, position: int) -> Array:
     return coded.through(parsed, np.nan, float)
 
 
-def _codes(table: Table, position: int, levels: Sequence[Hashable], strict: bool | None) -> Array:
+def _codes(table: Table, position: int, levels: Sequence[Hashable], unknown: Unknown) -> Array:
     coded = table.coded(position)
     known = {label: code for code, label in enumerate(levels)}
-    unknown = (label is not None and label not in known for label in coded.labels)
+    new = (label is not None and label not in known for label in coded.labels)
     spellings = {spelling(x): x for x in levels} if known.keys() < {*known, *coded.labels} else {}
     disguised = (
         x is not None and x not in known and spelling(x) in spellings for x in coded.labels
     )
-    if strict is not None and (row := coded.first_row(disguised)) is not None:
+    if unknown != "ignore" and (row := coded.first_row(disguised)) is not None:
         label = coded.labels[coded.codes[row]]
         reason = (
             f"the fit knows this level as {spellings[spelling(label)]!r}. Give both tables the "
             "same types and spelling, for example with dtype=str in pandas.read_csv."
         )
         raise table.bad_cell(position, row, label, reason)
-    if strict and (row := coded.first_row(unknown)) is not None:
+    if unknown == "refuse" and (row := coded.first_row(new)) is not None:
         reason = (
             f"the fit never saw this level, only {listing(map(repr, levels))}. Correct it, or "
             "treat it as missing: NaN in the data, or unknown='missing' for a Classifier."

@@ -84,7 +84,9 @@ def _factorise_polars(column: Any) -> Coded:
         text = column.cast(pl.String)
         column = text.cast(pl.Enum(text.drop_nulls().unique()))
     if not isinstance(column.dtype, pl.Enum):
-        return _factorise_array(column.to_numpy())
+        # With a null, integers would become floats, and long ones would merge.
+        exact = column.dtype.is_integer() and column.null_count()
+        return _factorise_array(np.array(column.to_list(), object) if exact else column.to_numpy())
     codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
     return Coded(codes, column.dtype.categories.to_list(), ordered)
 

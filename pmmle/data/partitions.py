@@ -142,7 +142,7 @@ class Partitions(Data):
 def read_partitions(family: Reader, data: Any, weights: Any, groups: Any) -> tuple[Data, Array]:
     """Check every partition in one pass. Return the data, and which columns hold any value."""
     schema = outline(family, _header(data), weights)
-    if hasattr(data, "columns"):  # Dask then reads no other column.
+    if _kind(data) == "frame":  # Dask then reads no other column.
         data = data[[*schema.names, *[weights] * isinstance(weights, str)]]
     tables = _partitions(data)
     beside = [
@@ -165,18 +165,27 @@ def read_new_partitions(schema: Schema, data: Any, strict: bool) -> Data:
     return Partitions(schema, partial(_load_new, schema, strict), pieces, surveys)
 
 
+def _kind(value: Any) -> str:
+    """Tell a Dask "array", "frame" or "series" from what is in "memory"."""
+    if library_of(value) != "dask":
+        return "memory"
+    if isinstance(value, da.Array):
+        return "array"
+    if not hasattr(value, "divisions"):
+        raise InputError(f"Dask data must be an array or a data frame, not {type(value).__name__}.")
+    return "frame" if value.ndim == 2 else "series"
+
+
 def _header(data: Any) -> Table:
     """Open a table with the same columns and no rows."""
-    if isinstance(data, da.Array):
+    if (kind := _kind(data)) == "array":
         if np.isnan(data.shape[1:]).any():
             raise InputError("The array's width is unknown. Call compute_chunk_sizes() first.")
         return open_table(np.empty((0, *data.shape[1:])))
-    if not hasattr(data, "index"):
-        raise InputError(f"Dask data must be an array or a data frame, not {type(data).__name__}.")
     import pandas as pd
 
-    frame = hasattr(data, "columns")
-    return open_table(pd.DataFrame(columns=data.columns) if frame else pd.Series(name=data.name))
+    empty = pd.DataFrame(columns=data.columns) if kind == "frame" else pd.Series(name=data.name)
+    return open_table(empty)
 
 
 def _partitions(data: Any) -> list[Any]:
@@ -190,33 +199,29 @@ def _beside(vector: Any, data: Any, tables: list[Any], name: str) -> list[Any]:
     """Split weights or groups as the table is split."""
     if vector is None or isinstance(vector, str):
         return [vector] * len(tables)
-    array = isinstance(data, da.Array)
-    # What came from a data frame with as many partitions lines up with it, but for its length.
-    unsized = library_of(vector) == "dask" and (hasattr(vector, "index") or np.isnan(vector.size))
-    if unsized and not array and vector.npartitions == len(tables):
-        return _partitions(vector)
-    if hasattr(vector, "iloc") and not array and not _in_order(vector.index, data):
-        raise InputError(
-            f"The index of the {name} does not match that of the data. Make them a column of the "
-            "Dask data frame, or pass an array to pair them by position."
-        )
-    lengths = data.chunks[0] if array else (np.nan,)
+    kind, indexed = _kind(vector), _kind(data) != "array"
+    if indexed and kind == "series" and vector.divisions == data.divisions:
+        return _partitions(vector)  # Each partition is paired by its index as it is read.
+    if indexed and (kind == "series" or hasattr(vector, "iloc")):
+        own, wanted = dask.compute(vector.index, data.index)
+        if not own.equals(wanted):
+            raise InputError(
+                f"The index of the {name} does not match that of the data. Make them a column of "
+                "the Dask data frame, or pass an array to pair them by position."
+            )
+    if kind == "memory":
+        vector = da.from_array(np.atleast_1d(np.asarray(vector)), chunks=-1, name=False)
+    elif kind != "array":
+        vector = vector.to_dask_array(lengths=True)
+    elif np.isnan(vector.shape[0]):
+        vector = vector.copy().compute_chunk_sizes()
+    lengths = (np.nan,) if indexed else data.chunks[0]
     if np.isnan(lengths).any():
         lengths = dask.compute(*map(dask.delayed(len), tables))
-    if library_of(vector) != "dask":
-        vector = da.from_array(np.atleast_1d(np.asarray(vector)), chunks=-1, name=False)
-    elif not isinstance(vector, da.Array):
-        vector = vector.to_dask_array(lengths=True)
-    if np.isnan(vector.shape[0]):
-        vector = vector.copy().compute_chunk_sizes()
     if len(vector) != sum(lengths):
         raise InputError(f"There are {len(vector)} {name} for {sum(lengths)} rows. Give one each.")
     ends = np.cumsum(lengths)
     return [vector[end - length : end] for length, end in zip(lengths, ends, strict=True)]
-
-
-def _in_order(index: Any, frame: Any) -> bool:
-    return bool(library_of(index) == "dask" or index.equals(frame.index.compute()))
 
 
 def _tasks(function: Callable[..., Any], pieces: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pmmle.data.block import Array
-from pmmle.data.checking import Gaps, check, encode, find_levels, numbers
+from pmmle.data.checking import LARGEST, Gaps, check, encode, find_levels, numbers
 from pmmle.data.columns import library_of, plain
 from pmmle.data.rows import Data, Rows
 from pmmle.data.schema import Claim, Schema, warn_of_lookalikes
@@ -90,7 +90,7 @@ def learn(
     if not known_levels:
         levels = {j: find_levels(table, positions[j], counted) for j in schema.label_columns}
         schema = replace(schema, levels=levels)
-    cells = encode(table, schema, positions, strict=None)
+    cells = encode(table, schema, positions, "ignore")
     gaps = check(cells, table, schema, positions)
     if groups is not None:
         groups = _one_per_row(np.asarray(groups), table, "labels")
@@ -109,7 +109,7 @@ def learn(
 def match(table: Table, schema: Schema, strict: bool) -> Rows:
     """Check the rows of a table against a finished schema."""
     positions = schema.locate(table)
-    cells = encode(table, schema, positions, strict)
+    cells = encode(table, schema, positions, "refuse" if strict else "missing")
     gaps = check(cells, table, schema, positions)
     return Rows(schema, cells, gaps.some or bool(len(gaps.empty_rows)))
 
@@ -122,17 +122,17 @@ def read_weights(table: Table, weights: Any) -> Array | None:
         weights = table.column(table.names.index(weights))
     if np.isscalar(weights):
         raise InputError(f"weights must have one number for each row, but is just {weights!r}.")
-    own = open_table(weights)
+    own = open_table(weights.compute() if library_of(weights) == "dask" else weights)
     if len(own.names) != 1:
         raise InputError(f"weights must be one column, but has {len(own.names)}.")
     own.subject = "weights"
     values = _one_per_row(_by_index(numbers(own, 0), own.index, table.index), table, "weights")
     values = values.astype(float)
-    if (bad := ~((values >= 0) & (values < np.inf))).any():
+    if (bad := ~((values >= 0) & (values < LARGEST))).any():
         row = int(bad.argmax())
         raise InputError(
             f"weights has {plain(values[row]) or np.nan!r} in {table.row_name(row)}: weights are "
-            "frequencies, so each must be finite and at least 0. Use 0 to leave a row out."
+            "frequencies, so each must be at least 0, and finite. Use 0 to leave a row out."
         )
     return values
 

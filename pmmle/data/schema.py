@@ -86,12 +86,17 @@ class Schema:
         if not by_name and len(table.names) == len(self.names):
             return range(len(self.names))
         if not by_name and len(table.names) != len(self.source):
-            hint = " Write a single row as [[...]]." if table.flat else ""
+            hint = " Write a single row as [[...]], or table.iloc[[0]]." if table.flat else ""
             raise InputError(
                 f"The fit has {len(self.names)} columns ({listing(self.names)}), but these rows "
                 f"have {len(table.names)}.{hint}"
             )
         positions = {name: j for j, name in enumerate(table.names if by_name else self.source)}
+        if table.flat and len(self.names) > 1:
+            raise InputError(
+                f"The fit has {len(self.names)} columns ({listing(self.names)}), but got a single "
+                "sequence. Write one row of a data frame as table.iloc[[0]]."
+            )
         if absent := [repr(name) for name in self.names if name not in positions]:
             raise InputError(
                 f"These rows lack the column {listing(absent)}, which the fit needs. They have "

@@ -45,11 +45,15 @@ def information(bound: BoundFamily, params: Values, step: Expectation, data: Dat
         result[np.ix_(*[_places(bound, k)] * 2)] += own[np.ix_(estimated, estimated)]
     if data is None:
         return result
+    complete = result.diagonal().copy()
     if (count := bound.n_components) > 1:
         result[:count, :count] += bound.simplex.curvature(params["w"], step.counts.sum())
         result -= _reduce(_label_variance, bound, params, data)
     if bound.density.fills_gaps and data.missing:
         result -= _reduce(_gap_variance, bound, params, data)
+        # Where nothing at all was seen, rounding must not pass for information.
+        unseen = np.abs(result.diagonal()) < 1e-12 * complete
+        result[unseen] = result[:, unseen] = 0.0
     return result
 
 

@@ -65,12 +65,15 @@ class Density[S: Statistics](ABC):
         Whether missing cells make `statistics` depend on the parameters, so that EM is needed.
     least_rows : int
         The fewest rows in a block that repay the cost of merging its statistics.
+    few_rows : int
+        A component of fewer rows may be one of the `spikes`.
     """
 
     parameters: tuple[Parameter, ...]
     discrete = True
     fills_gaps = False
     least_rows = 1
+    few_rows = 0
 
     @abstractmethod
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> S:
@@ -139,6 +142,13 @@ class Density[S: Statistics](ABC):
     def units(self, params: Values) -> Values:
         """Return the change in each parameter's roots that is large for one row, if not 1."""
         return {}
+
+    def spikes(self, params: Values, counts: Array) -> Array | float:
+        """Return the log-likelihood that components of few rows owe to being far thinner than most.
+
+        Any sample has a few rows that nearly coincide, or nearly lie in a plane, by chance.
+        """
+        return 0.0
 
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         """Place the rows (rows × features) so that distance suggests a first clustering."""

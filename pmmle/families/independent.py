@@ -131,6 +131,7 @@ class IndependentDensity(Density[Parts]):
         self.parameters = tuple(each for part in parts for each in part.parameters)
         self.discrete = any(part.density.discrete for part in parts)
         self.fills_gaps = any(part.density.fills_gaps for part in parts)
+        self.few_rows = max(part.density.few_rows for part in parts)
         self.least_rows = max(part.density.least_rows for part in parts)
 
     def _with(self, stats: Parts) -> Iterator[tuple[Part, Any]]:
@@ -213,6 +214,10 @@ class IndependentDensity(Density[Parts]):
 
     def units(self, params: Values) -> Values:
         return _united(part.outer(part.density.units(part.inner(params))) for part in self.parts)
+
+    def spikes(self, params: Values, counts: Array) -> Array | float:
+        each = (p.density.spikes(p.inner(params) | {"w": params["w"]}, counts) for p in self.parts)
+        return sum(each, 0.0)
 
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         return np.hstack([part.density.embed(own, rng) for part, own in self._on(block)])

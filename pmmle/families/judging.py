@@ -13,7 +13,7 @@ from pmmle.data import Block, Data, Rows
 from pmmle.errors import listing
 from pmmle.families.bound import BoundFamily, share_out
 from pmmle.families.domains import Covariance
-from pmmle.families.em import Chart
+from pmmle.families.em import Chart, expect
 from pmmle.families.family import Scorer
 from pmmle.families.linalg import dependent_columns
 from pmmle.families.passes import quietly
@@ -23,14 +23,15 @@ from pmmle.likelihood import (
     OK,
     STATUS_DTYPE,
     UNBOUNDED,
+    UNIDENTIFIED,
     Array,
     Values,
     Verdict,
 )
 
 # Statuses are held as positions in this list, as text takes 48 bytes for each element.
-_STATUSES = np.array([FIXED, OK, BOUNDARY, UNBOUNDED], dtype=STATUS_DTYPE)
-_FIXED, _OK, _BOUNDARY, _UNBOUNDED = np.arange(4, dtype=np.int8)
+_STATUSES = np.array([FIXED, OK, BOUNDARY, UNBOUNDED, UNIDENTIFIED], dtype=STATUS_DTYPE)
+_FIXED, _OK, _BOUNDARY, _UNBOUNDED, _UNIDENTIFIED = np.arange(5, dtype=np.int8)
 
 
 @quietly
@@ -59,11 +60,15 @@ def _edge_codes(bound: BoundFamily, params: Values) -> Values:
     return codes
 
 
-def collapsed_verdict(bound: BoundFamily, params: Values) -> Verdict:
-    """Return the verdict where EM ran to an infinite likelihood: no estimate stands."""
+def void_verdict(bound: BoundFamily, params: Values, collapsed: bool) -> Verdict:
+    """Return the verdict where no estimate stands.
+
+    Either EM ran to an infinite likelihood, or a component is spare. That one could split any other
+    in any proportion, or lie anywhere with no weight.
+    """
     codes = {name: np.full(value.shape, _FIXED) for name, value in params.items()}
     for name in ["w"] * (bound.n_components > 1) + [each.name for each in bound.free]:
-        codes[name][:] = _UNBOUNDED
+        codes[name][:] = _UNBOUNDED if collapsed else _UNIDENTIFIED
     return _verdict(bound, codes, {name: np.zeros(value.shape) for name, value in params.items()})
 
 
@@ -162,12 +167,36 @@ def is_single_draw(bound: BoundFamily, sample: Rows) -> bool:
 
 
 @quietly
-def has_idle_components(bound: BoundFamily, params: Values) -> bool:
-    """Say whether a component has no weight, or coincides with another."""
+def has_spare_component(bound: BoundFamily, params: Values, data: Data) -> bool:
+    """Say whether fewer components fit as well: one has no weight, or two coincide."""
+    if bound.n_components == 1 or params["w"].min() * data.n_obs < 1e-7:
+        return bound.n_components > 1
     chart = Chart(bound)
-    roots, units = chart.roots(params)[:, 1:], chart.units(params)[:, 1:]
-    gaps = (np.abs((roots[:k] - roots[k]) / units[k]).max(axis=1) for k in range(1, len(roots)))
-    return bool(params["w"].min() < 1e-6 or any(gap.min() < 0.02 for gap in gaps))
+    roots, units = chart.roots(params, 0.0), chart.units(params)
+    gaps = [np.abs((roots[:k] - roots[k]) / units[k])[:, 1:].max(1) for k in range(1, len(roots))]
+    first = 1 + int(np.argmin([gap.min() for gap in gaps]))
+    if gaps[first - 1].min() > 0.1:
+        return False
+    pair = [first, int(gaps[first - 1].argmin())]
+    roots[pair, 1:] = np.average(roots[pair, 1:], axis=0, weights=params["w"][pair])
+    apart, merged = (
+        expect(bound.density, data, at).loglik for at in (params, chart.params(roots, 0.0))
+    )
+    return bool(apart - merged < 1e-6)
+
+
+@quietly
+def spike_cautions(bound: BoundFamily, params: Values, n_obs: float) -> list[str]:
+    """Name the components that rest on a few rows and are far thinner than the others."""
+    counts = params["w"] * n_obs
+    if bound.n_components == 1 or counts.min() >= bound.density.few_rows:
+        return []
+    return [
+        f"Component {k} rests on about {counts[k]:.2g} rows and is far thinner than the others. "
+        "Chance alone makes such peaks, and they flatter AIC and BIC. Unless those rows are a "
+        "group that you know, use fewer components or share the spread, as in shared=['cov']."
+        for k in np.flatnonzero(bound.density.spikes(params, counts))[:1]
+    ]
 
 
 @quietly

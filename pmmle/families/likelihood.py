@@ -16,7 +16,7 @@ from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, Expectation, expect
 from pmmle.families.em.finishing import MOST_STEPS, aligned, ordered
-from pmmle.families.em.search import Search
+from pmmle.families.em.search import WAVE, Search
 from pmmle.families.em.seeding import given_start, pooled
 from pmmle.families.large import large_verdict
 from pmmle.families.passes import Summary, needs_filling, quietly, summarise, total_constant
@@ -147,7 +147,7 @@ class FamilyLikelihood(Likelihood):
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
         runner = Runner(progressbar=False)
         if near is None or self.closed:
-            return self.search(None, None, rng, runner)
+            return self.search(None, WAVE, rng, runner)  # This is one replicate of hundreds.
         chart, model = Chart(self.bound), self.bound.adopt(near.params)
         # Step off the edges, which other data may not share.
         start = chart.params(chart.roots(model, 1e-4))
@@ -225,16 +225,22 @@ class FamilyLikelihood(Likelihood):
         size = self.space.size
         affordable = size**2 * (self._folded.n_rows + 20 * size) < CHEAP
         steps = max(start.iterations for start in peak.starts)
-        doubtful = on_edge or steps > 1000 or judging.has_idle_components(self.bound, params)
+        doubtful = on_edge or steps > 1000 or self._data.missing
+        if self._has_spare(params) or judging.spike_cautions(self.bound, params, self.n_obs):
+            return True
         unfinished = steps >= MOST_STEPS
         return self._dimension != self.bound.dimension or unfinished or (doubtful and affordable)
+
+    def _has_spare(self, params: Values) -> bool:
+        return judging.has_spare_component(self.bound, params, self._folded)
 
     def known_verdict(self, peak: Peak) -> Verdict | None:
         params = self.bound.adopt(peak.params)
         if self.closed:
             return judging.closed_verdict(self.bound, params, self.summary.statistics[None])
-        if peak.loglik == np.inf:
-            return judging.collapsed_verdict(self.bound, params)
+        self._folded.verify()
+        if peak.loglik == np.inf or self._has_spare(params):
+            return judging.void_verdict(self.bound, params, collapsed=peak.loglik == np.inf)
         if (size := self.space.size) <= MOST_QUICK:
             return None
         return large_verdict(self.bound, params, self._working, needed=size > MOST_DENSE)
@@ -248,7 +254,7 @@ class FamilyLikelihood(Likelihood):
         if peak.loglik == np.inf:
             return judging.collapse_causes(self.bound, self.bound.adopt(peak.params), self.n_obs)
         if self.closed or self.space.size <= MOST_DENSE:
-            return []
+            return judging.spike_cautions(self.bound, self.bound.adopt(peak.params), self.n_obs)
         if any(np.isfinite(errors).any() for errors in verdict.se.values()):
             return []
         return [

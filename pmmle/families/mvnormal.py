@@ -83,6 +83,7 @@ class MvNormalDensity(Gaussian[CrossMoments]):
     def __init__(self, mu: Parameter, spread: Parameter) -> None:
         super().__init__(mu, spread)
         self.width = mu.domain.size
+        self.few_rows = 2 * self.width + 3
         self.least_rows = min(8 * self.width, 8192)
         assert isinstance(spread.domain, Covariance)
         self.triangle = spread.domain
@@ -131,6 +132,11 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         moment = (pull @ (stats.mean - origin)[..., None]).sum(axis=-3, keepdims=True)
         return np.asarray(origin + np.linalg.solve(pull.sum(-3, keepdims=True), moment)[..., 0])
 
+    def _relative_variances(self, params: Values) -> Array:
+        average = (params["w"][..., None, None] * params["cov"]).sum(axis=-3, keepdims=True)
+        whitener = whiten(average)[0]
+        return np.linalg.eigvalsh(np.nan_to_num(whitener @ params["cov"] @ whitener.mT))
+
     def scorer(self, params: Values) -> Scorer:
         mu, cov = params["mu"], params["cov"]
         if cov.ndim > 2 and not cov.strides[-3]:  # A shared covariance is factorised once.
@@ -155,11 +161,14 @@ class MvNormalDensity(Gaussian[CrossMoments]):
 
     def gradient(self, stats: CrossMoments, params: Values) -> Values:
         whitener, total, scatter, slope = self._whitened(stats, params)
-        by_root = (whitener.mT @ scatter)[..., *self.triangle.cells]
-        return {
-            "mu": (whitener.mT @ total)[..., 0],
-            "cov": by_root * slope - stats.count * self.triangle.floor,
-        }
+        count = stats.count[..., None]
+        # Cells that were all filled in leave rounding alone, which must not pass for a slope.
+        total, excess = (
+            np.where(np.abs(each) > 1e-12 * count, each, 0.0)
+            for each in (total, scatter - count * np.eye(self.width))
+        )
+        by_root = (whitener.mT @ excess)[..., *self.triangle.cells]
+        return {"mu": (whitener.mT @ total)[..., 0], "cov": by_root * slope}
 
     def information(self, stats: CrossMoments, params: Values) -> Array:
         whitener, total, scatter, slope = self._whitened(stats, params)

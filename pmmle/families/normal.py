@@ -23,6 +23,9 @@ HALF_LOG_2PI = 0.5 * float(np.log(2 * np.pi))
 # A spread below this share of the mean is rounding error in the mean.
 ROUNDING = float(np.finfo(float).eps) / 4
 
+# A variance below this share of the components' average is suspect, if few rows lie behind it.
+THIN = 0.01
+
 
 @dataclass(frozen=True, repr=False)
 class Normal(Family):
@@ -58,6 +61,7 @@ class Gaussian[S: Moments](Density[S]):
     """What normal densities share: a mean and a spread, each known, shared or free."""
 
     discrete = False
+    few_rows = 5
 
     def __init__(self, mu: Parameter, spread: Parameter) -> None:
         self.parameters = self.mu, self.spread = mu, spread
@@ -69,6 +73,15 @@ class Gaussian[S: Moments](Density[S]):
     @abstractmethod
     def _common_mean(self, stats: S, spread: Array) -> Array:
         """Return the best mean for all components, given their spreads."""
+
+    @abstractmethod
+    def _relative_variances(self, params: Values) -> Array:
+        """Return each component's variances, along its axes, as shares of the average ones."""
+
+    def spikes(self, params: Values, counts: Array) -> Array:
+        shares = self._relative_variances(params)
+        thin = (shares.min(axis=-1) < THIN) & (counts < self.few_rows)
+        return np.where(thin, -counts / 2 * np.log(shares.clip(1e-300, 1)).sum(axis=-1), 0.0)
 
     def estimate(
         self, stats: S, shared: Collection[str] = (), current: Values | None = None
@@ -132,6 +145,10 @@ class NormalDensity(Gaussian[Moments]):
         pull = np.nan_to_num(stats.count / np.maximum(spread ** (2 / self.power), 1e-280))
         pull /= pull.sum(axis=-2, keepdims=True)
         return np.asarray((pull * stats.mean).sum(axis=-2, keepdims=True))
+
+    def _relative_variances(self, params: Values) -> Array:
+        variance = self.sigma(params) ** 2
+        return np.asarray(variance / (params["w"][..., None] * variance).sum(-2, keepdims=True))
 
     def scorer(self, params: Values) -> Scorer:
         mu, sigma = params["mu"], flat_stack(self.sigma(params))

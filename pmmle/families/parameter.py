@@ -92,8 +92,9 @@ class Parameter:
             public = np.broadcast_to(array, shape)
         except (TypeError, ValueError) as error:
             dims = listing(["component"] * len(lead) + list(self.coords)) or "a single number"
+            hint = "" if lead else " In a mixture, a known value holds for every component."
             raise InputError(
-                f"{self.name} must have shape {shape} ({dims}), but is {given!r:.200}."
+                f"{self.name} must have shape {shape} ({dims}), but is {given!r:.200}.{hint}"
             ) from error
         value = np.array(self.adopt(public))
         if not (self.domain.contains(value) and np.array_equal(self.publish(value), public)):

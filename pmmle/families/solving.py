@@ -108,6 +108,8 @@ def em_steps(
     """
     if not isinstance(mixture, Mixture):
         raise InputError(f"em_steps needs a pmmle.Mixture, not {mixture!r:.80}.")
+    if not isinstance(max_steps, int | np.integer) or max_steps < 0:
+        raise InputError(f"max_steps must be a whole number of at least 0, not {max_steps!r}.")
     rows = read(mixture, data, weights).guarded()
     bound = BoundFamily(mixture, rows.schema)
     return _steps(bound, rows, quietly(given_start)(bound, rows, initvals), max_steps)

@@ -142,6 +142,7 @@ DATES = pd.DataFrame({"day": pd.date_range("2020", periods=3)})
         (Normal(), pd.Series([1, np.inf], index=["p", "q"]), r"inf in row 1 \(index 'q'\)"),
         (Normal(), np.float32([1, -np.inf]), "-inf in row 1"),
         (Normal(), [1, 1e200], "Rescale"),
+        (Normal(), np.array([0, 300, 600]) + 17 * 10**17, "Subtract an offset"),
         (Normal(), [1 + 2j, 3], "complex is not a real number"),
         (Normal(), DATES, "'day'.*not a real number"),
         (Normal(), DATES["day"].to_numpy(), "not a real number"),
@@ -272,3 +273,7 @@ def test_a_known_level_in_another_type_is_never_taken_as_missing(strict):
     schema = read(Categorical(), ["1", "2", "other"]).schema
     with pytest.raises(InputError, match="has 2 in row 0: the fit knows this level as '2'"):
         read_new(schema, [2, 1], strict=strict)
+
+
+def test_long_integer_labels_beside_a_null_stay_apart():
+    assert pmmle.fit(Categorical(), pl.Series([1, None, 2**60, 2**60 + 1])).n_params == 2

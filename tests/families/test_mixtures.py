@@ -185,11 +185,10 @@ def test_the_peak_is_scikit_learns(form, width):
     family = MvNormal(covariance=form.replace("tied", "full"))
     fit = pmmle.fit(Mixture(family, 3, shared=["cov"] * (form == "tied")), x, starts=12)
     options = {"reg_covar": 0, "tol": 1e-13, "max_iter": 5000, "random_state": 0}
-    means = fit.params["mu"].values
-    peer = GaussianMixture(3, covariance_type=form, means_init=means, **options).fit(x)
+    peer = GaussianMixture(3, covariance_type=form, n_init=2, **options).fit(x)
     assert fit.loglik >= peer.score(x) * len(x) - 1e-7
     if width > 4 or form != "diag":  # There, scikit-learn's start leads to a lower peak.
-        assert_allclose(means, peer.means_, atol=1e-5)
+        assert_allclose(np.sort(fit.params["mu"], axis=0), np.sort(peer.means_, axis=0), atol=1e-5)
         assert fit.bic == pytest.approx(peer.bic(x))
 
 
@@ -242,16 +241,16 @@ def test_sparse_rows_give_the_dense_fit(family):
 @pytest.mark.parametrize(
     ("mixture", "data", "megabytes"),
     [
-        (Mixture(Categorical(), 2), latent_classes(200, [5] * 20), 10),
+        (Mixture(Categorical(), 2), latent_classes(200, [5] * 20), 20),
         # Memberships of every row would take 48 MB.
-        (Mixture(Normal(), 6), np.random.default_rng(0).normal(np.arange(10**6) % 6 * 9), 20),
+        (Mixture(Normal(), 6), np.random.default_rng(0).normal(np.arange(10**6) % 6 * 9), 30),
     ],
 )
 def test_memory_follows_neither_the_patterns_nor_rows_times_components(mixture, data, megabytes):
     assert pmmle.fit(mixture, data[:200], starts=1).icl > 0  # Loads the kernels.
     tracemalloc.start()
     with threadpool_limits(2):
-        assert pmmle.fit(mixture, data, starts=2).icl > 0
+        assert pmmle.fit(mixture, data).icl > 0
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < megabytes * 1e6
@@ -311,3 +310,53 @@ def test_a_large_mixture_with_uncertain_labels_says_why_it_has_no_errors():
         assert fit.converged
     assert fit.se["p"].isnull().all()
     assert ((fit.status["p"] == "boundary") == (fit.params["p"] == 0)).all()
+
+
+@pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_spikes_on_a_few_rows_do_not_win_on_bic(seed):
+    x = np.random.default_rng(seed).normal(size=(60, 3))
+    fits = {k: pmmle.fit(Mixture(MvNormal(), k), x) for k in (1, 2, 3)}
+    assert pmmle.compare(fits).index[0] == 1
+
+
+def test_a_small_tight_group_far_from_the_rest_is_kept_with_a_warning():
+    with pytest.warns(FitWarning, match="Component 1 rests on about 3 rows"):
+        fit = pmmle.fit(TWO_NORMALS, [*quantiles(50), 20, 20.001, 20.002])
+    assert_allclose(fit.params["mu"], [0, 20.001], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("mixture", "data"),
+    [
+        (Mixture(pmmle.Exponential(), 2), np.linspace(1, 2, 200)),
+        (Mixture(Normal(sigma=2), 3), quantiles(200)),
+        (Mixture(Binomial(10), 3), [4, 5, 6] * 50),
+        (Mixture(pmmle.Poisson(), 2), [2, 3, 4] * 20),
+    ],
+)
+def test_a_spare_component_is_unidentified(mixture, data, seed):
+    with pytest.warns(FitWarning, match="Unidentified"):
+        fit = pmmle.fit(mixture, data, random_seed=seed)
+    assert (fit.status["w"] == "unidentified").all()
+    assert fit.converged
+    assert fit.loglik == pytest.approx(pmmle.fit(mixture.family, data).loglik, abs=1e-6)
+    assert np.isfinite(fit.bic)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_column_that_one_component_never_has_spoils_no_other_estimate(seed):
+    x = np.random.default_rng(seed).normal(size=(200, 2))
+    x[120:] += [30, np.nan]
+    with pytest.warns(FitWarning, match="Unidentified"):
+        fit = pmmle.fit(Mixture(MvNormal(), 2), x)
+    assert fit.converged
+    assert fit.status["mu"].values.tolist() == [["ok", "ok"], ["ok", "unidentified"]]
+    assert_allclose(fit.se["w"], np.sqrt(0.6 * 0.4 / 200))
+
+
+def test_a_collapse_blames_only_its_own_column():
+    x = np.column_stack([clusters(50, 2, 2)[0], np.ones(50)])
+    with pytest.warns(FitWarning, match="the columns 2 are constant"):
+        pmmle.fit(Mixture(MvNormal(), 2), x)

@@ -38,6 +38,8 @@ class Runs:
         The point reached, its log-likelihood, and the point one plain step further.
     gain, distance
         Estimates of the rise in log-likelihood to come, and of the way left from `ahead`.
+    handicap
+        What the log-likelihood owes to spikes on a few rows, which does not count in the race.
     """
 
     roots: Array
@@ -45,6 +47,7 @@ class Runs:
     ahead: Array
     gain: Array
     distance: Array
+    handicap: Array
     steps: Array
     state: Array
     paths: Array
@@ -67,8 +70,8 @@ class Runs:
 
     @property
     def standing(self) -> Array:
-        """The log-likelihood, but −∞ for runs that are out."""
-        return np.where(self.state <= CONVERGED, self.loglik, -np.inf)
+        """The log-likelihood less the handicap, and −∞ for runs that are out."""
+        return np.where(self.state <= CONVERGED, self.loglik - self.handicap, -np.inf)
 
 
 def tight(data: Data) -> float:
@@ -83,9 +86,10 @@ def begin(chart: Chart, data: Data, roots: Array) -> Runs:
     paths = np.fromiter(([value] for value in loglik.tolist()), dtype=object, count=count)
     state = np.where(np.isfinite(loglik), RUNNING, FAILED)
     gain, distance = np.full((2, count), np.inf)
-    runs = Runs(roots.copy(), loglik, ahead, gain, distance, np.ones(count, int), state, paths)
+    handicap, steps = np.zeros(count), np.ones(count, dtype=int)
+    runs = Runs(roots.copy(), loglik, ahead, gain, distance, handicap, steps, state, paths)
     runs.state[chart.collapsed(roots)] = COLLAPSED
-    _set_aside(runs, np.flatnonzero(chart.collapsed(ahead) & (runs.state == RUNNING)), None)
+    _set_aside(runs, np.flatnonzero(chart.collapsed(ahead) & (runs.state == RUNNING)))
     return runs
 
 
@@ -139,21 +143,23 @@ def _step(
 
     moved, loglik = active[kept], loglik[kept]
     runs.gain[moved] = np.maximum(rise * slowing, promise * (data.n_obs / trial.shape[1]))[kept]
-    runs.loglik[moved] = loglik
+    runs.loglik[moved], runs.handicap[moved] = loglik, 0.0
+    density, counts = chart.bound.density, params["w"] * data.n_obs
+    if (counts < density.few_rows).any():
+        runs.handicap[moved] = (0 * counts + density.spikes(params, counts)).sum(axis=-1)[kept]
     for path, value in zip(runs.paths[moved], loglik.tolist(), strict=True):
         path.append(value)
     if (ended := plain & ~sound).any():
-        _set_aside(runs, active[ended], images[ended])
+        runs.roots[active[ended]], runs.ahead[active[ended]] = trial[ended], images[ended]
+        _set_aside(runs, active[ended])
 
 
 def _flat(roots: Array) -> Array:
     return roots.reshape(len(roots), -1)
 
 
-def _set_aside(runs: Runs, ended: Array, images: Array | None) -> None:
-    """End runs whose plain step led to `images`, by default the points ahead of them."""
-    if len(ended):
-        runs.roots[ended] = runs.ahead[ended] if images is None else images
-        # A component that no row belongs to has vanished, which is no sign of an infinite peak.
-        vanished = runs.roots[ended, :, 0].min(axis=-1) < 1e-6
-        runs.state[ended] = np.where(vanished, FAILED, COLLAPSED)
+def _set_aside(runs: Runs, ended: Array) -> None:
+    """End runs in which the point ahead has collapsed."""
+    # A component that no row belongs to has vanished, which is no sign of an infinite peak.
+    vanished = runs.ahead[ended, :, 0].min(axis=-1) < 1e-6
+    runs.state[ended] = np.where(vanished, FAILED, COLLAPSED)

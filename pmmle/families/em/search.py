@@ -25,13 +25,14 @@ from pmmle.families.em.race import (
     race,
     tight,
 )
-from pmmle.families.em.seeding import Seeder
-from pmmle.families.em.step import Chart
+from pmmle.families.em.seeding import Seeder, pooled
+from pmmle.families.em.step import Chart, expect, maximise
 from pmmle.families.passes import quietly
 from pmmle.likelihood import Array, Start, Values
 from pmmle.parallel import Runner
 
 # By default, starts come in waves until this many fresh ones have reached the best peak.
+# If none has, as a move found it, there may be three times the most.
 WAVE, CONFIRMATIONS, MOST_STARTS = 24, 16, 240
 
 # No further wave begins after this many multiplications, which take a few seconds.
@@ -113,7 +114,7 @@ class Search:
         runs = self._wave(seeder, range(-(-first // 3) if k >= MANY else first), 0, None)
         fresh = np.ones(len(runs), dtype=bool)
         row_cost = 2.0 * k * (20 + (sample.row_cells if sample.sparse else self.chart.size))
-        while len(runs) < (count or MOST_STARTS):
+        while len(runs) < (count or MOST_STARTS * (1 if _confirmations(runs, fresh) else 3)):
             tired = runs.steps.sum() * sample.n_rows * row_cost > PATIENCE
             if count is None and (tired or _confirmations(runs, fresh) >= CONFIRMATIONS):
                 break
@@ -155,7 +156,7 @@ class Search:
         if len(chosen):
             self._move(runs, chosen, left)
             behind = (standing - standing.max()) * (self.data.n_obs / sample.n_obs)
-            runs.loglik[left] = runs.loglik[chosen[0]] + behind[left]
+            runs.loglik[left] = runs.loglik[chosen[0]] + (behind + runs.handicap)[left]
         return left
 
     def _move(self, runs: Runs, chosen: Array, left: Array) -> None:
@@ -188,7 +189,16 @@ class Search:
                 "initvals and known parameters allow every row, or use fewer components."
             )
         run = collapsed[np.nan_to_num(runs.loglik[collapsed], nan=-np.inf).argmax()]
-        return Summit(self.chart.params(runs.roots[run], 0.0), np.inf, np.array(runs.paths[run]))
+        bound, params = self.chart.bound, self.chart.params(runs.roots[run], 0.0)
+        # Roots cannot hold a singular covariance: take the last step again, or find it in all rows.
+        if not bound.is_degenerate(params):
+            _, counts, stats = expect(bound.density, self.data, params)
+            params = maximise(bound, counts, stats, params)
+        elif bound.is_degenerate(whole := pooled(bound, self.data)):
+            params = whole
+        if not bound.is_degenerate(params):
+            params = self.chart.params(runs.ahead[run], 0.0)
+        return Summit(params, np.inf, np.array(runs.paths[run]))
 
 
 @quietly
@@ -231,6 +241,7 @@ def _confirmations(runs: Runs, fresh: Array | slice = slice(None)) -> int:
 def _report(runs: Runs, estimated: Array) -> list[Start]:
     settled = (runs.distance < LOOSE) | (runs.gain < SAME_PEAK / 10)
     outcomes = np.where(settled & ~estimated, "converged", "stopped")
+    outcomes[runs.handicap > 0] = "spurious"
     outcomes[runs.state == COLLAPSED], outcomes[runs.state == FAILED] = "unbounded", "failed"
-    logliks = np.where(runs.state == COLLAPSED, np.inf, runs.standing)
+    logliks = np.where(runs.state == COLLAPSED, np.inf, runs.standing + runs.handicap)
     return [*map(Start, logliks.tolist(), runs.steps.tolist(), outcomes.tolist())]
