@@ -73,7 +73,8 @@ def _exact(cells: Any, table: Table, positions: Sequence[int]) -> Any:
     if long and cells.size and cells.max() > 2**53:
         columns = cells.reshape(len(cells), -1)
         top = columns.max(axis=0)
-        for j in np.flatnonzero((top > 2**53) & (top - columns.min(axis=0) < top / 1e7)):
+        rounded = (top > 2**53) & (top - columns.min(axis=0) < top / 1e7)
+        for j in np.flatnonzero(rounded).tolist():
             reason = "float64 cannot hold all its digits. Subtract an offset, such as the minimum."
             raise table.bad_cell(positions[j], int(columns[:, j].argmax()), int(top[j]), reason)
     return cells

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.families.linalg import diagonal, factorise
+from pmmle.families.linalg import SINGULAR, diagonal, factorise
 from pmmle.likelihood import EDGE, Array
 
 # EM keeps probabilities this far from 0, so that they can recover, until it has converged.
@@ -246,7 +246,12 @@ class Covariance(Domain):
         return x
 
     def from_free(self, x: Array) -> Array:
-        return self.from_roots(self._exponentiate(x), 0.0)
+        roots = self._exponentiate(x)
+        # Finite coordinates stay clear of singular, lest a level direction seem to end in a cliff.
+        least = np.sqrt(1.1 * SINGULAR * (self.lower(roots) ** 2).sum(axis=-1))
+        pivots = roots[..., self.floor]
+        roots[..., self.floor] = np.where(pivots > 0, np.maximum(pivots, least), 0.0)
+        return self.from_roots(roots, 0.0)
 
     def tangent(self, x: Array, step: Array) -> Array:
         roots = self._exponentiate(x)
