@@ -157,7 +157,7 @@ class Rows(Data):
         rows = slice(start, stop)
         cells = self.cells
         if self.index is None:
-            values = cells if self.sparse and start == 0 and stop == self.n_rows else cells[rows]
+            values = _sparse_rows(cells, rows) if self.sparse else cells[rows]
         elif isinstance(cells, np.ndarray) and cells.flags.c_contiguous:
             values = cells.take(self.index[rows], axis=0)
         else:
@@ -279,6 +279,15 @@ class Rows(Data):
         if self.sparse:
             return [self.cells.data, self.cells.indices, self.cells.indptr]
         return self.cells.columns if isinstance(self.cells, ColumnStack) else [self.cells]
+
+
+def _sparse_rows(matrix: Any, rows: slice) -> Any:
+    """Return a range of CSR rows as a view, which SciPy's slicing would copy cell by cell."""
+    start, stop, _ = rows.indices(matrix.shape[0])
+    ends = matrix.indptr[start : stop + 1]
+    cells, part = slice(ends[0], ends[-1]), type(matrix)((stop - start, matrix.shape[1]))
+    part.data, part.indices, part.indptr = matrix.data[cells], matrix.indices[cells], ends - ends[0]
+    return part
 
 
 def _hashes(block: Block) -> Array:
