@@ -55,8 +55,7 @@ def test_elements_and_labelled_values_are_matched_by_label():
     assert table["fit_agrees"].to_dict() == {"p[blue]": True}
 
 
-@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
-def test_components_may_come_in_any_order_but_must_stay_whole(order):
+def test_components_may_come_in_any_order_but_must_stay_whole():
     groups = [np.array([0.0, 1.0, 2.0]), np.array([100.0, 102.0, 104.0, 106.0, 108.0])]
     with pm.Model() as model:
         sigma = pm.HalfNormal("sigma", 10, shape=2)
@@ -64,11 +63,13 @@ def test_components_may_come_in_any_order_but_must_stay_whole(order):
         mu = pm.Normal("mu", [10, 90], 50)
         pm.NormalMixture("x", pm.Dirichlet("w", [1, 1]), mu, sigma, observed=np.hstack(groups))
     formula = {
-        "w": np.array([3 / 8, 5 / 8])[order],
-        "mu": [groups[k].mean() for k in order],
-        "variance": [groups[k].var() for k in order],
+        "w": [3 / 8, 5 / 8],
+        "mu": [group.mean() for group in groups],
+        "variance": [group.var() for group in groups],
     }
-    assert pmmle.verify(model, formula)["fit_agrees"].all()
+    for way in 1, -1:
+        ordered = {name: values[::way] for name, values in formula.items()}
+        assert pmmle.verify(model, ordered)["fit_agrees"].all()
     assert not pmmle.verify(model, formula | {"w": formula["w"][::-1]})["fit_agrees"].all()
 
 

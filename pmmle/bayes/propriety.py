@@ -131,7 +131,7 @@ def _level_escapes(estimate: Estimate) -> Iterator[Values]:
                 yield {name: growing[name] & (status[name] != BOUNDARY) for name in growing}
 
 
-def _unit(x: Array, j: int) -> Array:
+def _unit(x: Array, j: int | np.integer) -> Array:
     return np.asarray(np.arange(len(x)) == j, dtype=float)
 
 

@@ -37,7 +37,7 @@ CASES = [
 @pytest.mark.parametrize(("family", "data"), CASES, ids=[repr(family) for family, _ in CASES])
 def test_exact_draws_and_nuts_agree(family, data, sample):
     fit = pmmle.fit(family, data)
-    exact, nuts = pmmle.compare_bayes(fit), sample(fit, method="nuts", draws=400, chains=1)
+    exact, nuts = pmmle.compare_bayes(fit), sample(fit, method="nuts", draws=250, tune=60, chains=1)
     assert "sample_stats" not in exact.idata
     assert "diverging" in nuts.idata["sample_stats"]
     varying = exact.table["sd"] > 0

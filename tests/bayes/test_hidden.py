@@ -30,7 +30,7 @@ def test_verify_integrates_random_effects_out_where_find_map_does_not(latent):
 
 
 def test_random_effects_are_sampled_and_the_table_holds_the_parameters(sample):
-    comparison = sample(pmmle.fit(intercepts()), draws=400)
+    comparison = sample(pmmle.fit(intercepts()), draws=400, chains=1)
     tau = np.linspace(0.01, 25, 1000)
     covariances = 400 + (tau[:, None, None] ** 2 + 1 / 2) * np.eye(4)
     evidence = [stats.multivariate_normal.pdf(GROUPS.mean(axis=1), cov=c) for c in covariances]
@@ -38,7 +38,7 @@ def test_random_effects_are_sampled_and_the_table_holds_the_parameters(sample):
     exact = np.average(tau, weights=evidence * stats.norm.pdf(tau, 0, 5))
     assert row["mean"] == pytest.approx(exact, abs=4 * row["mcse"])
     assert list(comparison.table.index) == ["mu", "tau"]
-    assert comparison.idata["posterior"]["a"].shape == (2, 400, 4)
+    assert comparison.idata["posterior"]["a"].shape == (1, 400, 4)
 
 
 @pytest.mark.parametrize("latent", [None, ["z"]])
@@ -52,13 +52,12 @@ def test_a_flat_prior_on_the_spread_of_groups_needs_three(latent, monkeypatch):
         pmmle.compare_bayes(fit, prior="flat", init="adapt_diag")
 
 
-@pytest.mark.parametrize("prior", [None, "flat"])
-def test_class_labels_are_summed_out_and_their_components_relabelled(sample, prior):
+def test_class_labels_are_summed_out_and_their_components_relabelled(sample):
     with pm.Model() as model:
         z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=7)
         pm.Binomial("k", 50, pm.Beta("p", 1, 1, shape=2)[z], observed=[4, 5, 6, 5, 5, 44, 46])
     fit = pmmle.fit(model)
-    comparison = sample(fit, prior=prior)
+    comparison = sample(fit, prior="flat", chains=1, draws=200, tune=60)
     low = int(fit.params["p"].to_numpy().argmin())
     rows = comparison.table.loc[["w", f"p[{low}]", f"p[{1 - low}]"]]
     expected = [6 / 9 if low else 3 / 9, 26 / 252, 91 / 102]

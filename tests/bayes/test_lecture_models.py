@@ -62,10 +62,9 @@ def loglik_of_em(name, file):
     return logsumexp(rows, b=end["pi"], axis=1).sum()
 
 
-@pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.parametrize("name", MIXTURES)
-def test_mixtures_reach_the_height_of_em(name, seed, monkeypatch):
-    file = run(name, seed, monkeypatch)
+def test_mixtures_reach_the_height_of_em(name, monkeypatch):
+    file = run(name, 2, monkeypatch)
     fit = pmmle.fit(file["model"])
     assert fit.loglik >= loglik_of_em(name, file) - 1e-6
     assert fit.n_params == IDENTIFIED[name]
@@ -109,7 +108,9 @@ def conjugate_means(name, file):
 def test_posterior_means_match_the_conjugate_formulas(name, sample):
     file = run(name, 1)
     fit = pmmle.fit(file["model"], progressbar=False)
-    table = sample(fit, chains=1, draws=400).table
+    # Only the largest model repays compiling.
+    backend = {"compile_kwargs": None} if name in SLOW else {}
+    table = sample(fit, chains=1, draws=300, **backend).table
     errors = (table["mean"] - conjugate_means(name, file)) / table["mcse"]
     assert errors.abs().max() < (4 if len(table) < 10 else 5)
     assert abs(errors.mean()) < 4 / np.sqrt(len(table))

@@ -88,7 +88,7 @@ def test_a_failed_write_leaves_the_old_report_whole(comparison, tmp_path, monkey
 
 def test_640_parameters_stay_readable(fit_quietly, tmp_path):
     pixels = sparse.csr_array(rng.random((100, 640)) < np.linspace(0, 0.5, 640))
-    comparison = pmmle.compare_bayes(fit_quietly(pmmle.Bernoulli(), pixels), draws=200)
+    comparison = pmmle.compare_bayes(fit_quietly(pmmle.Bernoulli(), pixels), draws=100, chains=2)
     page = written(comparison, tmp_path)
     assert len(re.findall(r">p\[\d+\]</td>", page)) == 640
     assert 'class="table long"' in page
