@@ -10,7 +10,7 @@ import numpy as np
 from pmmle.errors import InputError
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import DEFAULT_SEED
-from pmmle.parallel import Runner
+from pmmle.parallel import Runner, generator
 from pmmle.result import Fit
 
 
@@ -85,7 +85,9 @@ def fit(
     """
     if starts is not None and (not isinstance(starts, Integral) or starts < 1):
         raise InputError(f"starts must be a whole number of at least 1, not {starts!r}.")
-    rng = np.random.default_rng(random_seed)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures executor, not {executor!r}.")
+    rng = generator(random_seed)
     runner = Runner(executor, progressbar)
     search: dict[str, Any] = {"initvals": initvals, "starts": starts, "rng": rng, "runner": runner}
     for_models: dict[str, Any] = {

@@ -1,12 +1,26 @@
-"""Independent jobs, run here or on an executor, behind one progress bar."""
+"""Independent jobs, run here or on an executor, with their seeds and a progress bar."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
+import numpy as np
+
+from pmmle.errors import InputError
+
 # Shorter work shows no bar, so quick fits neither flicker nor pay for importing rich.
 QUIET_SECONDS = 2.0
+
+
+def generator(random_seed: int | np.random.Generator | None) -> np.random.Generator:
+    """Return the generator for a user's seed."""
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"random_seed must be a whole number from 0, not {random_seed!r}."
+        ) from error
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ class LRTest:
 def compare(fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
     """Rank fits of the same data by BIC, best first.
 
+    The fits must all be of densities, or all of probabilities: the two are on different scales.
+
     Parameters
     ----------
     fits : dict

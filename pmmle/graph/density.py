@@ -68,10 +68,9 @@ def density_of(model: pm.Model, roles: Roles, start: Values) -> Density:
     """Derive the log densities, without those of the priors."""
     observed = _observed_values(model)
     free = {
-        rv.name: pt.tensor(rv.name, dtype=_widened(rv), shape=start[rv.name].shape)
-        for rv in model.free_RVs
+        rv.name: pt.TensorType(_widened(rv), start[rv.name].shape)(rv.name) for rv in model.free_RVs
     }
-    data = {name: pt.tensor(name, dtype=v.dtype, shape=v.shape) for name, v in observed.items()}
+    data = {name: pt.TensorType(v.dtype.name, v.shape)(name) for name, v in observed.items()}
     inputs = free | data
 
     # Idle cells need a value only where they leave the same node as observed ones.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, pushforward
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.loop import ScalarLoop
 
 from pmmle.graph.compiling import Compiled, batched, gradient_of, ops_in, stabilised
@@ -14,7 +15,13 @@ from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.inference.differences import difference_gradient
 from pmmle.likelihood import Array, Objective, Space
 
-NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, AttributeError, TypeError)
+NO_DERIVATIVE = (
+    NullTypeGradError,
+    NotImplementedError,
+    MethodNotDefined,
+    AttributeError,
+    TypeError,
+)
 # What a graph that ran at the start may raise elsewhere, as for a singular matrix.
 _IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, ArithmeticError)
 # Derivatives along many directions are taken in stacks of about this many cells.
@@ -91,7 +98,8 @@ def compile_slopes(
         slopes = [
             pushforward(output, vector, direction, disconnected_outputs="ignore")
             if output.dtype.startswith("float") and depends_on([output], [vector])
-            else pt.zeros(output.shape)
+            # A whole number moves in jumps, so it has no slope.
+            else pt.full(output.shape, np.nan if depends_on([output], [vector]) else 0.0)
             for output in outputs
         ]
         stack, stacked = batched(slopes, direction)

@@ -107,9 +107,10 @@ def has_mixture(program: Program) -> bool:
     """Say whether rows may come from several components, one of which can collapse on a point."""
     by_hand = [program.density.terms[potential.name] for potential in program.roles.potentials]
     names = {_name(variable) for variable in ancestors(by_hand) if variable.owner}
-    return bool(
-        component_counts(program) or names & {"LogSumExp", "LogAddExp"} or {"Log", "Exp"} <= names
-    )
+    # Extra zeros are a component with no parameters to collapse or to swap.
+    drawn = {_name(v) for v in ancestors(list(program.density.draws.values())) if v.owner}
+    has_components = component_counts(program) != ([2] if "DiracDeltaRV" in drawn else [])
+    return has_components or bool(names & {"LogSumExp", "LogAddExp"}) or {"Log", "Exp"} <= names
 
 
 def non_centred_effects(program: Program) -> list[str]:

@@ -15,6 +15,7 @@ from pmmle.graph.hidden.laplace import Laplace
 from pmmle.graph.hidden.reading import describe_likelihood, read_hidden
 from pmmle.graph.landscape import (
     component_counts,
+    has_mixture,
     non_centred_advice,
     non_centred_effects,
     single_peaked,
@@ -25,6 +26,7 @@ from pmmle.inference.differences import difference_gradient, difference_slopes
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
 from pmmle.inference.verdict import natural_at_edges
 from pmmle.likelihood import (
+    BOUNDARY,
     EDGE,
     Array,
     Likelihood,
@@ -123,7 +125,7 @@ class ModelLikelihood(Likelihood):
         if exact is None:
             return difference_slopes(values, x, ways)
         slopes = self.joint.run_stacked(exact, x, ways)
-        if all(np.isfinite(slope).all() for slope in slopes):
+        if all(np.isfinite(slope).all() or np.isnan(slope).all() for slope in slopes):
             return slopes
         pairs = zip(slopes, difference_slopes(values, x, ways), strict=True)
         return [np.where(np.isfinite(slope), slope, rough) for slope, rough in pairs]
@@ -138,6 +140,7 @@ class ModelLikelihood(Likelihood):
                 [np.isclose(other[name], value, rtol=1e-14, atol=0) for other in others], 0
             )
             for name, value in first.items()
+            if value.dtype.kind == "f" or name in self.fixed
         }
 
     def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
@@ -172,11 +175,12 @@ class ModelLikelihood(Likelihood):
         params = natural_at_edges(self, summit.x, summit.ends)
         for name, block in self.program.parameters.blocks.items():
             if summit.walled[block].any():
-                params[name] = self._onto_data(params[name])
+                params[name] = self._onto_data(params[name], summit.curvature.scale[block].min())
         return Peak(params, summit.value, starts, summit.path, summit)
 
-    def _onto_data(self, values: Array) -> Array:
+    def _onto_data(self, values: Array, scale: float) -> Array:
         """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
+        values = np.where(np.abs(values) < 1e-14 * scale, 0.0, values)
         data = np.sort(np.concatenate([[np.inf], *(v.ravel() for v in self.observed.values())]))
         nearest = data[np.searchsorted(data, values - 1e-12 * np.abs(values))]
         return np.where(np.isclose(nearest, values, rtol=1e-12, atol=0), nearest, values)
@@ -185,7 +189,8 @@ class ModelLikelihood(Likelihood):
         from pmmle.graph.starts import search_model
 
         if near is None or near.shape is None or not np.isfinite(self.value(near.shape.x)):
-            return search_model(self, rng)
+            # Hundreds of these are run, so only a mixture gets more than one start.
+            return search_model(self, rng, starts=5 if has_mixture(self.program) else 1)
         if point := quick_climb(self, near.shape.x, near.shape.frame()):
             return Peak(natural_at_edges(self, point.x, near.shape.ends), point.value)
         return self.peak_at(maximise(self, near.shape.x, self.effort, near.shape.curvature.scale))
@@ -224,7 +229,13 @@ class ModelLikelihood(Likelihood):
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
         names = non_centred_effects(self.program)
-        return [non_centred_advice(names)] if names else []
+        cautions = [non_centred_advice(names)] if names else []
+        parameters = [v.name for v in self.variables if v.role == "parameter"]
+        limits = [peak.params[name][verdict.status[name] == BOUNDARY] for name in parameters]
+        on_wall = peak.shape is not None and peak.shape.walled.any()
+        if not on_wall and not np.isin(np.concatenate([[], *limits]), [-1, 0, 1]).all():
+            cautions.append("If only a prior's bound sets that limit, widen it.")
+        return cautions
 
 
 def _hidden_size(likelihood: ModelLikelihood) -> int:

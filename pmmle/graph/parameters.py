@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
@@ -11,7 +12,7 @@ from pmmle.graph.charts import chart_for
 from pmmle.graph.density import Density
 from pmmle.graph.roles import is_discrete
 from pmmle.graph.supports import Support, support_of
-from pmmle.graph.tensor import Tensor, depends_on
+from pmmle.graph.tensor import Tensor, depends_on, like
 from pmmle.likelihood import Array, Space, Values
 
 
@@ -50,13 +51,13 @@ def parameters_of(density: Density, rvs: list[Tensor], start: Values, fixed: Val
         if any(bound.owner or not hasattr(bound, "data") for bound in bounds[name]):
             bounds[name] = density.in_inputs(bounds[name])
         lower, upper = (np.broadcast_to(b, shape) for b in density.at(bounds[name], start))
-        if is_discrete(rv) and (held != held.round()).any():
-            raise InputError(f"{name!r} is discrete: fix all of it, at whole numbers.")
+        if is_discrete(rv):
+            _check_possible(density, rv, held, start)
         if name in fixed and depends_on(bounds[name], density.free.values()):
             value, (low, high) = density.free[name], bounds[name]
             limits.append(pt.switch((low <= value) & (value <= high), 0.0, -np.inf).sum())
         elif name in fixed:
-            check_allowed(f"fixed[{name!r}]", held, support, lower, upper)
+            _check_allowed(f"fixed[{name!r}]", held, support, lower, upper)
         charts[name] = chart_for(name, support, lower, upper, held)
 
     ends = np.cumsum([0, *(len(chart.floor) for chart in charts.values())])
@@ -78,7 +79,13 @@ def parameters_of(density: Density, rvs: list[Tensor], start: Values, fixed: Val
     return Parameters(x, space, natural, pt.concatenate(inverses), limits, blocks)
 
 
-def check_allowed(where: str, values: Array, support: Support, lower: Array, upper: Array) -> None:
+def _check_possible(density: Density, rv: Tensor, held: Array, start: Values) -> None:
+    [prior] = density.at(density.in_inputs([pm.logp(rv, like(rv, held), warn_rvs=False)]), start)
+    if (held != held.round()).any() or np.isneginf(prior).any():
+        raise InputError(f"fixed[{rv.name!r}] is {held}, which its distribution does not allow.")
+
+
+def _check_allowed(where: str, values: Array, support: Support, lower: Array, upper: Array) -> None:
     """Refuse values, NaN where not given, that lie outside a support."""
     outside = (values < lower) | (values > upper)
     if outside.any():

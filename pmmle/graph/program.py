@@ -23,7 +23,7 @@ from pmmle.graph.parameters import parameters_of
 from pmmle.graph.roles import assign_roles
 from pmmle.graph.simulation import Simulator
 from pmmle.graph.snapshot import initial_values, names_in
-from pmmle.graph.tensor import Tensor
+from pmmle.graph.tensor import Tensor, distribution_name
 from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.likelihood import Array, Values, Variable
 
@@ -113,9 +113,14 @@ class Program:
         return keys
 
     def _count_rows(self) -> int:
-        sizes = dict(zip(self.row_keys, self.term_shapes, strict=True))
-        lumps = [p.name for p in self.roles.potentials if sizes.get(p.name) == ()]
-        total = sum(int(np.prod(shape)) for key, shape in sizes.items() if key not in lumps)
+        shapes = dict(zip(self.row_keys, self.term_shapes, strict=True))
+        for key, rv in zip(self.row_keys, self.roles.observed, strict=False):
+            # A time series or a Gaussian process has one density for all its values.
+            whole = np.prod(shapes[key]) == 1 and "multinomial" not in str(distribution_name(rv))
+            if whole or type(rv.owner.op).__module__.endswith("timeseries"):
+                shapes[key] = self.density.observed[rv.name].shape
+        lumps = [p.name for p in self.roles.potentials if shapes.get(p.name) == ()]
+        total = sum(int(np.prod(shape)) for key, shape in shapes.items() if key not in lumps)
         if not total and not lumps:
             raise InputError("The model's observed data have no rows, so there is nothing to fit.")
         return total

@@ -1,9 +1,10 @@
 """Which of a model's variables are parameters, which are hidden, and what counts as data."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import walk
 from pytensor.tensor.shape import Shape, Shape_i
@@ -12,6 +13,7 @@ from pmmle.errors import InputError, listing
 from pmmle.graph.snapshot import names_in
 from pmmle.graph.supports import support_of
 from pmmle.graph.tensor import Tensor
+from pmmle.likelihood import Values
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Roles:
     discrete, continuous : lists
         Hidden variables, to be summed and integrated out.
     idle : list
-        Hidden variables on which no data depend, such as most imputed cells. They integrate to 1.
+        Hidden variables on which no data depend, such as predictions and most imputed cells. They integrate to 1.
     """
 
     parameters: list[Tensor]
@@ -42,9 +44,10 @@ def assign_roles(
     model: pm.Model,
     latent: Iterable[Any] | None = None,
     drop: Iterable[Any] | None = None,
-    fixed: Collection[str] = (),
+    fixed: Values | None = None,
 ) -> Roles:
     """Apply the rule for what is hidden, or the user's `latent` in its place."""
+    fixed = fixed or {}
     dropped = names_in(drop, "drop", (potential.name for potential in model.potentials))
     potentials = [potential for potential in model.potentials if potential.name not in dropped]
     if not model.observed_RVs and not potentials:
@@ -62,12 +65,17 @@ def assign_roles(
         hidden |= {rv for rv in free if (parents[rv] - bounds[rv]) & hyper}
     else:
         hidden |= {model[name] for name in names_in(latent, "latent", (rv.name for rv in free))}
+    for rv in hidden:
+        if rv.name in fixed and np.isnan(fixed[rv.name]).any():
+            raise InputError(f"fixed= cannot hold only part of the hidden variable {rv.name!r}.")
     hidden = {rv for rv in hidden if rv.name not in fixed}
 
     needed = direct | {rv for rv in hidden if _shares_a_density(model, rv)}
     for rv in reversed(free):
         if rv in needed:
             needed |= parents[rv] if rv in hidden else bounds[rv]
+    # A variable drawn given the parameters, but with no data below it, is a prediction.
+    hidden |= {rv for rv in free if rv not in needed and parents[rv] and rv.name not in fixed}
     for rv in free:
         if rv not in hidden and bounds[rv] & hidden:
             raise InputError(

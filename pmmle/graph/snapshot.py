@@ -25,7 +25,7 @@ def resolve_model(model: Any) -> pm.Model:
             raise InputError("There is no model: pass one, or call this inside `with pm.Model():`.")
     if not isinstance(model, pm.Model):
         raise InputError(
-            f"Expected a pm.Model or a pmmle family, but got a {type(model).__name__}. Data goes "
+            f"Expected a pm.Model, but got {type(model).__name__!r}. With a family, data goes "
             "second: pmmle.fit(pmmle.Normal(), data). For Bambi, call model.build() and pass "
             "model.backend.model."
         )

@@ -72,6 +72,26 @@ def _neutral(graph: Any, node: Any) -> Any:
     return [result] if result.type == node.outputs[0].type and _is_static(result) else None
 
 
+def _keep_zero(graph: Any, node: Any) -> Any:
+    """Keep the slope of a branch that is not taken at 0, even where it is divided by 0."""
+    op = node.op.scalar_op
+    for place, factor in enumerate(node.inputs[: 1 if isinstance(op, ps.TrueDiv) else None]):
+        inner = factor.owner
+        if not isinstance(op, ps.Mul | ps.TrueDiv | ps.Neg) or inner is None:
+            continue
+        if isinstance(getattr(inner.op, "scalar_op", None), ps.Switch):
+            condition, *branches = inner.inputs
+            zeros = [is_filled_with(branch, 0) for branch in branches]
+            if sum(zeros) == 1:
+                live = branches[zeros.index(False)]
+                result = node.op(*node.inputs[:place], live, *node.inputs[place + 1 :])
+                kept = pt.switch(
+                    condition, *(b if z else result for b, z in zip(branches, zeros, strict=True))
+                )
+                return [kept] if kept.type == node.outputs[0].type else None
+    return None
+
+
 def _one_product(graph: Any, node: Any) -> Any:
     """Multiply one matrix by a stack of vectors at once, not a vector at a time."""
     if not isinstance(node.op.core_op, Dot) or node.outputs[0].ndim != 3:
@@ -90,6 +110,7 @@ _REWRITES = in2out(
     node_rewriter([Shape, Shape_i])(_static_shape),
     node_rewriter([Elemwise])(_static_fill),
     node_rewriter([Elemwise])(_neutral),
+    node_rewriter([Elemwise])(_keep_zero),
     basic.constant_folding,
     basic.local_useless_fill,
     basic.local_useless_alloc,

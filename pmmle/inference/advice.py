@@ -29,8 +29,7 @@ _EXPLANATIONS = {
     ),
     BOUNDARY: (
         "The maximum lies on a limit of the allowed range, where a standard error is not valid. "
-        "Use fit.confint() for a one-sided interval; if a prior's bounds set that limit, widen "
-        "them."
+        "Use fit.confint() for a one-sided interval."
     ),
 }
 _NOT_CONVERGED = (

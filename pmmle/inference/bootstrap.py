@@ -10,7 +10,7 @@ from pmmle.errors import FitError, InputError, warn
 from pmmle.inference.elements import Elements
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import Array, Likelihood, Peak
-from pmmle.parallel import Runner
+from pmmle.parallel import Runner, generator
 
 MOST_DRAWS = 1_000_000
 # Replicates travel to an executor in batches, since each job carries the data.
@@ -59,7 +59,7 @@ def _replicate(
     if not isinstance(draws, Integral) or not 2 <= draws <= MOST_DRAWS:
         raise InputError(f"draws must be a whole number from 2 to {MOST_DRAWS:,}, not {draws!r}.")
     # Each replicate has its own generator, so the result does not depend on who runs it.
-    rngs = np.random.default_rng(seed).spawn(draws)
+    rngs = generator(seed).spawn(draws)
     batches = [rngs[first : first + _BATCH] for first in range(0, draws, _BATCH)]
     results = runner.map(partial(_run_batch, job), batches, "Bootstrapping")
     kept = [result for batch in results for result in batch if np.isfinite(result).all()]

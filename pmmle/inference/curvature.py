@@ -94,24 +94,45 @@ def measure(
 
     diagonal = np.zeros(size)
     diagonal[index] = matrix.diagonal()
+    # Where the likelihood is straight, the slope has to set the unit instead.
+    straight = np.where(bounded, np.abs(gradient) / 2, gradient**2 / (100 + 100 * abs(value)))
+    weights = np.maximum(np.abs(diagonal), straight)
+
     numb = bounded & (np.abs(diagonal) < 4 * NUMB) & (np.abs(gradient) < NUMB)
     # A shape parameter on its way to infinity must stop early, before its gamma functions cancel.
     fading = (gradient > 0) & (gradient < min(1e-6 * (10 + abs(value)), 1e-2))
     numb |= space.scales & fading & (decay(gradient, diagonal) > 0)
     numb |= space.ceiling & (x >= SATURATED) & (gradient >= 0) & (np.abs(diagonal) < 1e-4)
-    numb &= free
+    numb = free & (numb | _only_noise(objective, x, value, gradient, weights))
     if numb.any():
         matrix, index = matrix[np.ix_(~numb[index], ~numb[index])], index[~numb[index]]
 
-    # Where the likelihood is straight, the slope has to set the unit instead.
-    straight = np.where(bounded, np.abs(gradient) / 2, gradient**2 / (100 + 100 * abs(value)))
     scale = np.where(numb, 1.0, guess)
-    scale[index] = _balance(matrix, np.maximum(np.abs(diagonal), straight)[index], guess[index])
+    scale[index] = _balance(matrix, weights[index], guess[index])
     strengths, turn = np.linalg.eigh(matrix * scale[index] * scale[index, None])
     directions = np.zeros((size, len(index)))
     directions[index] = turn * scale[index, None]
     _resolve_weak(objective, x, gradient, scale, directions, strengths)
     return Curvature(scale, directions, strengths, diagonal, numb)
+
+
+def _only_noise(
+    objective: Objective, x: Array, value: float, gradient: Array, weights: Array
+) -> Array:
+    """Mask the coordinates whose derivatives are what rounding left of terms that cancel.
+
+    Scaling would blow it up to look like any other, so the values themselves are asked.
+    """
+    unit = 1 / np.sqrt(weights)
+    suspects = ~objective.space.bounded & np.isfinite(unit) & (unit > 1e4 * np.abs(x))
+    suspects &= np.abs(gradient) * np.where(x == 0, 1e-2, np.abs(x)) < 1e-6
+    # Were the derivatives real, this step would change the value by 5e-5 or more.
+    length = np.minimum(0.01 * unit, 1e-4 / np.abs(gradient))
+    for index in np.flatnonzero(suspects):
+        step = np.where(np.arange(len(x)) == index, length, 0.0)
+        change = max(abs(objective.value(x + k * step) - value) for k in (-1, 1))
+        suspects[index] = change < 5e-6 and abs(value) < 1e8
+    return np.asarray(suspects)
 
 
 def decay(gradient: Array, diagonal: Array) -> Array:

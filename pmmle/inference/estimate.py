@@ -93,7 +93,7 @@ class Estimate:
     def standard_errors(self, method: str) -> Values:
         if method == "observed":
             return self.verdict.se
-        return self.examination.spread(self._root(method), self.verdict.status)
+        return self.examination.spread(self._root(method))
 
     def covariance(self, chosen: Elements, method: str) -> Array:
         """Carry the covariance of the coordinates to `chosen` by the delta method."""

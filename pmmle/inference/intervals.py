@@ -34,7 +34,11 @@ def confidence_limits(
     values, status = chosen.pick(estimate.peak.params), chosen.pick(estimate.verdict.status)
     limits = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1)
     if method == "profile":
-        free = status != FIXED
+        is_real = {
+            n: np.full(np.shape(v), np.asarray(v).dtype.kind == "f")
+            for n, v in estimate.peak.params.items()
+        }
+        free = (status != FIXED) & chosen.pick(is_real)
         limits[free] = _profile_limits(
             estimate, list(itertools.compress(chosen.each(), free)), quantile
         )

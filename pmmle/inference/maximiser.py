@@ -178,6 +178,8 @@ class _Climb:
             outcome = self.give_up() if self.hopeless() else self.move()
             self.path.append(self.here.value)
             self.trail.append(self.here.x)
+        if outcome == "drifting":
+            self.ends = settle_numb(self.objective, self.here, self.gradient, self.curvature)[1]
         return Summit(
             *(self.here.x, self.here.value, self.gradient, self.curvature, outcome),
             *(self.ends, self.walled, self.kinked, np.array(self.path), self.origin),

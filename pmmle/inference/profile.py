@@ -11,9 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pmmle.inference.curvature import blur
 from pmmle.inference.maximiser import Effort, Frame, maximise, quick_climb
-from pmmle.inference.probes import walk
-from pmmle.inference.steps import Point, visit
+from pmmle.inference.probes import jitter, walk
+from pmmle.inference.steps import Point, rounding, visit
 from pmmle.inference.terrain import Terrain
 from pmmle.inference.verdict import natural_at_edges
 from pmmle.likelihood import Array, Likelihood, Objective
@@ -170,6 +171,8 @@ class Profiler:
             rest = self.pull(start, aim - start.slopes * gives**2, gives)
             if rest is None:
                 return np.nan, best
+            if np.isinf(outside) and self._is_noise(rest):
+                return side * np.inf, best
             best = max(best, rest, key=lambda point: point.loglik)
             value, fall = rest.values[0], -side * rest.slopes[0]
             root = np.sqrt(max(2 * (top.loglik - rest.loglik), 0.0))
@@ -200,6 +203,16 @@ class Profiler:
                 max(abs(aim - start.values[0]), unit / 10 if unit < np.inf else 0), width, unit
             )
         return np.nan, best
+
+    def _is_noise(self, rest: Rest) -> bool:
+        """Say whether a shape has grown so large that its gamma functions cancel."""
+        grown = (rest.x > np.maximum(self.terrain.x + 1, 14)) & self.likelihood.space.scales
+        if not grown.any():
+            return False
+        noise = jitter(self.likelihood, Point(rest.x, rest.loglik))
+        return noise > 1e-6 + 100 * (
+            blur(self.terrain.x, self.terrain.scale) + rounding(rest.loglik)
+        )
 
     def _is_at_end(self, rest: Rest) -> bool:
         """Say whether the element cannot go further the way that the spring pulls it."""

@@ -85,4 +85,4 @@ def _settled(summits: list[Summit], best: Summit) -> bool:
     if best.outcome == "converged" and (best.curvature.strengths > 1e-12).all():
         return hits == len(summits) > _ROUND or (hits >= 3 and len(summits) >= _ENOUGH)
     # A plateau or a spike draws many starts, and may still hide a proper peak.
-    return hits == len(summits) > 2 * _ROUND or (hits >= 3 and len(summits) >= 2 * _ENOUGH)
+    return hits == len(summits) >= _ENOUGH or (hits >= 3 and len(summits) >= 2 * _ENOUGH)

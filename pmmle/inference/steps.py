@@ -87,17 +87,17 @@ def damped_step(
     if ratio > 1.1 and rung == len(lengths) - 1:
         # A log that has little left to gain must not be dragged along by those that have.
         idle = objective.space.bounded & (np.abs(gradient) < 1)
-        point = stretch(objective, np.where(idle, point.x, here.x), point)
+        point = stretch(objective, np.where(idle, point.x, here.x), point, 1e-3)
     return point, _DAMPINGS[rung] * (0.3 if ratio > 0.75 else 1.0 if ratio > 0.25 else 3.0)
 
 
-def stretch(objective: Objective, origin: Array, point: Point) -> Point:
-    """Double the step from `origin` to `point` for as long as that pays."""
+def stretch(objective: Objective, origin: Array, point: Point, worth: float) -> Point:
+    """Double the step from `origin` to `point` for as long as that gains more than `worth`."""
     for _ in range(60):
         step = point.x - origin
         stride = np.abs(step[objective.space.bounded]).max(initial=_STRIDE)
         further = visit(objective, point.x + step * _STRIDE / stride)
-        if further.value <= point.value + 0.5:
+        if further.value <= point.value + worth:
             break
         point = further
     return point

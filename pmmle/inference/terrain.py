@@ -56,15 +56,19 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
     """Classify every direction around `summit`."""
     space, curvature, ends = likelihood.space, summit.curvature, summit.ends
     closed = space.closed(ends)
-    running = _units(curvature.scale, (ends != 0) & ~closed)
-    level = _units(curvature.scale, curvature.numb & (ends == 0))
+    endless = space.scales & (ends > 0)
+    running = _units(curvature.scale, endless)
+    level = _units(curvature.scale, curvature.numb & ~closed & ~endless)
     axes = np.empty((space.size, 0))
 
     if summit.outcome == "unbounded":
         running = np.hstack([running, _units(curvature.scale, _collapsed(likelihood, summit))])
     elif summit.outcome == "drifting":
-        drift = _orthonormal((summit.x - summit.origin)[:, None], curvature.scale)
-        axes, running = _split(likelihood, summit)[0], np.hstack([running, drift])
+        axes, irregular = _split(likelihood, summit)
+        running, level = (
+            np.hstack([running, _drift(likelihood, summit)]),
+            np.hstack([level, irregular]),
+        )
     elif summit.outcome == "converged" and summit.kinked.any():
         axes = _axes_from_scores(likelihood, summit)
     elif summit.outcome == "converged":
@@ -158,17 +162,28 @@ def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:
     """Return an irregular direction along which the likelihood has risen and never falls."""
     x, scale = summit.x, summit.curvature.scale
     space = objective.space
+    # Shares and probabilities have nowhere to run to.
+    can_run = space.scales | ~space.bounded
     for travelled in (x, x - summit.origin) if irregular.size else ():
-        way = irregular @ (irregular.T @ (travelled / scale**2))
+        way = irregular @ (irregular.T @ (travelled * can_run / scale**2))
         length = np.linalg.norm(way / scale)
+        moves = np.abs(way / scale) > 1e-3 * length
+        if (moves & ~can_run).any() or not (moves & ~space.closed(way)).any():
+            continue
         most = min(10.0, 8 / np.abs(way[space.bounded]).max(initial=0.1))
         beyond = [visit(objective, x + times * way).value for times in (most / 10, most)]
-        risen = visit(objective, x - way).value < summit.value - _CLEAR
-        # Sliding to an edge is not running off.
-        is_open = ~space.closed(way) & (np.abs(way / scale) > 1e-3 * length)
-        if risen and min(beyond) > summit.value - _CLEAR and is_open.any():
+        if visit(objective, x - way).value < summit.value - _CLEAR < min(beyond):
             return np.asarray(way[:, None] / length)
     return irregular[:, :0]
+
+
+def _drift(objective: Objective, summit: Summit) -> Array:
+    """Return the coordinates that were still changing by a good part of their size."""
+    change = np.abs(summit.x - summit.origin)
+    return _units(
+        summit.curvature.scale,
+        change > 0.05 * np.where(objective.space.bounded, 1, np.abs(summit.x)),
+    )
 
 
 def _collapsed(objective: Objective, summit: Summit) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pmmle.inference.elements import Elements
 from pmmle.inference.maximiser import Summit, maximise
+from pmmle.inference.steps import Point, visit
 from pmmle.inference.terrain import Terrain, survey
 from pmmle.likelihood import (
     BOUNDARY,
@@ -36,6 +37,7 @@ class Examination:
     likelihood: Likelihood
     peak: Peak
     shape: Terrain
+    thorough: bool = True
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -46,12 +48,36 @@ class Examination:
         spread = self._lengths(terrain.axes)
         if not terrain.regular:
             self._mark(status)
+            self._mark_ties(status)
+        if terrain.converged and self.thorough and (other := self._along_ridge()):
+            # Where components coincide, each seems determined only for the weights at hand.
+            for name, se in other.verdict.se.items():
+                varies = ~np.isclose(se, spread[name], rtol=0.02, atol=0)
+                status[name][varies & (status[name] == OK)] = UNIDENTIFIED
         for name, constant in self.likelihood.constants().items():
             status[name][constant] = FIXED
         valid = terrain.converged or terrain.finite_limit
         se = {name: np.where(valid & (status[name] == OK), spread[name], np.nan) for name in status}
         converged = terrain.converged and terrain.value - self.peak.loglik < 1e-4
         return Verdict(status, se, converged)
+
+    def _along_ridge(self) -> "Examination | None":
+        """Examine an equally high point with other weights, if a straight move leads to one."""
+        likelihood, terrain, space = self.likelihood, self.shape, self.likelihood.space
+        shares = space.bounded & ~space.scales
+        here = Point(terrain.x, terrain.value)
+        rng = np.random.default_rng(0)
+        for index in np.flatnonzero(shares & terrain.level.any(axis=1) & (terrain.ends == 0))[:20]:
+            x = here.x.copy()
+            x[index] += rng.uniform(0.7, 1.4)
+            if abs((point := visit(likelihood, x)).value - terrain.value) < 1e-6:
+                here = point
+        if here.x is terrain.x:
+            return None
+        other = survey(likelihood, maximise(likelihood, here.x, scale=terrain.scale))
+        return (
+            Examination(likelihood, self.peak, other, thorough=False) if other.converged else None
+        )
 
     def _mark(self, status: Values) -> None:
         """Give each element the status of the worst kind of direction that moves it."""
@@ -72,12 +98,26 @@ class Examination:
             marks[running[name] > _DEPENDS * whole] = UNBOUNDED
             marks[np.isinf(at_edge[name]) & np.isfinite(near_edge[name])] = UNBOUNDED
 
-    def spread(self, root: Array, status: Values) -> Values:
+    def _mark_ties(self, status: Values) -> None:
+        """Mark an element that rests on another, as tied cutpoints do, and so still moves with it."""
+        names = [v.name for v in self.likelihood.variables if v.role == "parameter"]
+        marks = np.concatenate([[], *(status[name].ravel() for name in names)]).astype(STATUS_DTYPE)
+        for tangents in self._tangents(self.shape.edges):
+            slopes = np.abs(np.vstack([tangents[n].reshape(status[n].size, -1) for n in names]))
+            for along in slopes.T:
+                moved = along > 0.999 * along.max()
+                if moved.any() and (marks[moved] == OK).all():
+                    marks[moved.argmax()] = BOUNDARY
+        pieces = np.split(marks, np.cumsum([status[name].size for name in names]))
+        for name, piece in zip(names, pieces, strict=False):
+            status[name][...] = piece.reshape(status[name].shape)
+
+    def spread(self, root: Array) -> Values:
         """Return the standard errors that follow from a covariance ``root @ root.T``."""
         lengths = self._lengths(root)
         return {
             name: np.where(np.isnan(self.verdict.se[name]), np.nan, lengths[name])
-            for name in status
+            for name in lengths
         }
 
     def slopes(self, directions: Array, chosen: Elements) -> Array:
@@ -94,7 +134,7 @@ class Examination:
 
     def _tangents(self, directions: Array) -> Iterator[Values]:
         cells = sum(np.size(value) for value in self.peak.params.values())
-        width = max(1, _CELLS_AT_ONCE // cells)
+        width = max(1, _CELLS_AT_ONCE // max(cells, 1))
         for first in range(0, directions.shape[1], width):
             yield self.likelihood.tangents(self.shape.x, directions[:, first : first + width])
 

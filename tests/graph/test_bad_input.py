@@ -47,7 +47,7 @@ def test_arguments(model, options, message):
     ("arguments", "message"),
     [
         ((), "no model"),
-        (([1, 2],), "Data goes second"),
+        (([1, 2],), "data goes second"),
         ((pmmle.Normal, [1, 2]), "instance"),
         ((pmmle.Normal(),), "needs data"),
         ((pm.Model(),), "no likelihood"),

@@ -94,6 +94,11 @@ def censored_gamma():
     return stats.gamma.fit(data, floc=0, fscale=1 / 0.3)[0]
 
 
+def angles():
+    pm.VonMises("y", pm.VonMises("answer", 0, 1), pm.HalfNormal("kappa"), observed=X / 2)
+    return stats.circmean(X / 2)
+
+
 def custom_density():
     pm.CustomDist(
         "y", pm.Normal("answer"), logp=lambda y, m: pm.logp(pm.Normal.dist(m), y), observed=Y
@@ -132,7 +137,7 @@ def named_dims():
 CONSTRUCTS = [
     *(positive, untransformed, simplex, cutpoints, ordered_shares, zero_sum, lkj_covariance),
     *(wishart, correlation, dependent_bounds, truncated, censored_gamma, custom_density),
-    *(custom_generator, potential, two_samples, named_dims),
+    *(custom_generator, potential, two_samples, named_dims, angles),
 ]
 
 
@@ -218,6 +223,26 @@ def test_a_bambi_model():
     glm = sm.GLM(table["count"], sm.add_constant(X), sm.families.Poisson()).fit()
     found = fit.summary(["Intercept", "x"])
     assert found[["estimate", "se"]].to_numpy() == approx(np.c_[glm.params, glm.bse], rel=1e-5)
+
+
+def test_a_bambi_model_with_a_group_effect():
+    import bambi
+
+    group = np.arange(40) % 5
+    table = pd.DataFrame({"y": Y + group, "x": X, "g": group.astype(str)})
+    model = bambi.Model("y ~ x + (1|g)", table)
+    model.build()
+    fit = pmmle.fit(model.backend.model, latent=["1|g_offset"], starts=1)
+    assert fit.loglik == approx(
+        sm.MixedLM(table["y"], sm.add_constant(X), group).fit(reml=False).llf
+    )
+
+
+def test_a_time_series_counts_its_values():
+    with pm.Model() as model:
+        pm.AR("y", pm.Normal("rho", shape=1), init_dist=pm.Normal.dist(), observed=Y)
+    fit = pmmle.fit(model, starts=1)
+    assert (fit.params["rho"].item(), fit.n_obs) == (approx(Y[1:] @ Y[:-1] / (Y[:-1] @ Y[:-1])), 40)
 
 
 def test_many_parameters():

@@ -251,3 +251,65 @@ def test_a_kink_is_a_maximum_too():
     fit = pmmle.fit(model, starts=1)
     assert fit.summary()["estimate"].tolist() == approx([3.5, np.abs(y - 3.5).mean()])
     assert fit.converged
+
+
+def test_a_redundant_column_and_separation_together_spare_the_rest():
+    rng = np.random.default_rng(4)
+    x, group, spared = rng.normal(size=60), np.arange(60) % 2, np.arange(60) < 3
+    days = rng.weibull(1.5, 60) * np.exp(5 + x)
+    with pm.Model() as model:
+        scale = pt.exp(np.c_[np.ones(60), group, 1 - group, spared, x] @ pm.Normal("b", shape=5))
+        times = pm.Weibull.dist(pm.HalfNormal("shape"), scale)
+        pm.Censored("y", times, None, np.where(spared, days, np.inf), observed=days)
+    fit = fit_warning(model, r"Unbounded: b\[3\]\.")
+    assert list(statuses(fit).values()) == [*["unidentified"] * 3, "unbounded", "ok", "ok"]
+
+
+def test_tied_cutpoints_are_a_boundary():
+    with pm.Model() as model:
+        cuts = pm.Normal("cuts", [-1, 0, 1], transform=pm.distributions.transforms.ordered)
+        pm.OrderedLogistic("y", 0.0, cuts, observed=[0, 1, 1, 3], compute_p=False)
+    fit = fit_warning(model, r"Boundary: cuts\[2\]", starts=1)
+    assert fit.params["cuts"][1] == fit.params["cuts"][2] == approx(np.log(3))
+
+
+def test_a_step_function_is_searched():
+    t = np.arange(60)
+    y = np.random.default_rng(7).poisson(np.where(t < 43, 4, 2))
+    with pm.Model() as model:
+        rate = pt.switch(t < pm.Uniform("tau", 1, 59), pm.HalfNormal("a"), pm.HalfNormal("b"))
+        pm.Poisson("y", rate, observed=y)
+    splits = [np.split(y, [k]) for k in range(2, 60)]
+    best = max(sum(stats.poisson.logpmf(part, part.mean()).sum() for part in s) for s in splits)
+    assert fit_warning(model, "Unidentified: tau").loglik == approx(best)
+
+
+@pytest.mark.filterwarnings("ignore:Unbounded")
+@pytest.mark.parametrize("y", [np.linspace(0, 1, 50), stats.t.ppf(np.linspace(0.01, 0.99, 50), 8)])
+def test_the_profile_of_a_shape_is_open_above(y):
+    with pm.Model() as model:
+        scale = {"mu": pm.Normal("mu"), "sigma": pm.HalfNormal("sigma")}
+        pm.StudentT("y", nu=pm.Gamma("nu", 2, 0.1), **scale, observed=y)
+    limits = pmmle.fit(model, starts=1).confint()
+    assert 1 < limits.loc["nu", "lower"] < limits.loc["nu", "upper"] == np.inf
+    assert np.isfinite(limits.loc[["mu", "sigma"]].to_numpy()).all()
+
+
+def test_a_location_far_from_its_prior_is_looked_for_among_the_predictors():
+    x = np.linspace(400, 700, 120)
+    y = 5 + 20 * np.exp(-(((x - 620) / 6) ** 2) / 2) + np.random.default_rng(2).normal(size=120)
+    with pm.Model() as model:
+        bump = pt.exp(-(((x - pm.Normal("place")) / pm.HalfNormal("width")) ** 2) / 2)
+        pm.Normal("y", pm.Normal("base") + pm.HalfNormal("height") * bump, 1, observed=y)
+    assert pmmle.fit(model).params["place"] == approx(620, abs=1)
+
+
+def test_a_probit_that_saturates_beside_a_boundary():
+    rng = np.random.default_rng(1)
+    x, group = rng.normal(size=60), rng.integers(3, size=60)
+    with pm.Model() as model:
+        p = pm.math.invprobit(pm.Normal("a", shape=3)[group] + pm.Normal("b") * x)
+        pm.Bernoulli("y", p, observed=(rng.logistic(x) > 0) | (group == 2))
+        pm.Binomial("k", 12, pm.Beta("p", 1, 1), observed=0)
+    fit = fit_warning(model, r"Unbounded: a\[2\]\.")
+    assert list(statuses(fit).values()) == ["ok", "ok", "unbounded", "ok", "boundary"]

@@ -225,6 +225,37 @@ def test_an_unnamed_non_centred_effect_does_not_pass(groups, complaint):
         pmmle.fit(model, starts=1)
 
 
+def test_what_cannot_be_held_or_integrated_is_refused():
+    with pytest.raises(pmmle.InputError, match="only part of the hidden variable 'u'"):
+        pmmle.fit(intercepts([1, 3, 4, 6]), fixed={"u[0]": 0})
+    with pm.Model() as lasso:
+        pm.Normal("y", pm.Laplace("b", 0, pm.HalfNormal("t"), shape=2), 1, observed=[1, 2])
+    with pytest.raises(pmmle.InputError, match="'b' has a corner"):
+        pmmle.fit(lasso)
+
+
+def test_a_model_with_nothing_but_a_hidden_count():
+    with pm.Model() as model:
+        pm.DiscreteUniform("serials", 1, pm.DiscreteUniform("tanks", 1, 99), observed=[19, 60])
+    fit = pmmle.fit(model)
+    assert (fit.n_params, fit.latent["tanks"].idxmax()) == (0, 60)
+    assert fit.loglik == approx(np.log(np.sum(1 / np.arange(60, 100) ** 2) / 99))
+    assert pmmle.fit(model, fixed={"tanks": 70}).loglik == approx(-2 * np.log(70))
+    with pytest.raises(pmmle.InputError, match="does not allow"):
+        pmmle.fit(model, fixed={"tanks": 100})
+
+
+def test_a_prediction_is_no_parameter_and_an_indicator_has_no_error():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Deterministic("is_positive", mu > 0)
+        pm.Normal("y", mu, 1, observed=[1, 2])
+        pm.Normal("next", mu, 1)
+    fit = pmmle.fit(model)
+    assert (fit.hidden, fit.n_params) == (("next",), 1)
+    assert np.isnan([fit.se["is_positive"], *fit.confint().loc["is_positive"]]).all()
+
+
 def markov_chain():
     state = pm.Bernoulli("z", 0.5)
     for step in range(40):

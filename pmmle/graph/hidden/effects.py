@@ -7,7 +7,8 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.xtensor.type import XTensorType
 
-from pmmle.graph.density import Density
+from pmmle.errors import InputError, listing
+from pmmle.graph.density import Density, uses
 from pmmle.graph.roles import Roles, parents_of
 from pmmle.graph.tensor import Tensor, distribution_name, like
 from pmmle.likelihood import Array, Values
@@ -43,6 +44,16 @@ def effects_of(density: Density, roles: Roles, start: Values) -> Effects:
     A linear change leaves the Laplace approximation as it is. It makes a variance of 0, or a
     correlation of 1, an ordinary point, where the centred form would divide by zero.
     """
+    for rv in roles.continuous + roles.observed:
+        is_reached = rv in roles.continuous or uses(
+            [density.terms[rv.name]], density, roles.continuous
+        )
+        if is_reached and "laplace" in str(distribution_name(rv)).lower():
+            raise InputError(
+                f"{listing(repr(v.name) for v in roles.continuous)} cannot be integrated out: the "
+                f"distribution of {rv.name!r} has a corner, where the approximation needs a smooth "
+                "peak. Use a StudentT instead, or pass latent=[] if these are parameters."
+            )
     starts = {rv: _inner_start(density, roles, rv, start) for rv in roles.continuous}
     u = pt.vector("u", shape=(sum(values.size for values in starts.values()),), dtype="float64")
     natural: dict[Tensor, Tensor] = {}
