@@ -101,6 +101,16 @@ def test_an_array_gives_the_fit_in_memory_with_errors_and_predictions(on_cluster
     assert (np.asarray(fit.predict(array)) == expected.predict(x)).all()
 
 
+def test_a_slow_run_ends_at_the_same_point():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(20_000, 2)) + rng.choice([-1, 0, 1.5], (20_000, 1))
+    options = {"initvals": {"mu": [[-1, -1], [0, 0.1], [2, 2]]}, "starts": 1}
+    with dask.config.set(scheduler="sync"):
+        fit = pmmle.fit(Mixture(MvNormal(), 3), da.from_array(x, chunks=(7000, 2)), **options)
+    assert fit.starts["iterations"].item() > 100
+    assert_same(fit, pmmle.fit(Mixture(MvNormal(), 3), x, **options))
+
+
 @pytest.mark.parametrize("form", ["numpy", "pandas", "dask array", "dask series"])
 def test_weights_are_split_as_the_data_is(form):
     table = people()

@@ -17,6 +17,7 @@ RUNNING, CONVERGED, COLLAPSED, FAILED = range(4)
 # Distances are in units that are large for one row. Starts are compared this near their peak,
 # and a fit of few rows, whose steps cost nothing, ends this near.
 LOOSE, TIGHT = 1e-4, 1e-9
+LONG_RUN = 80
 
 # A run goes on while REACH × gain + RIDGE × √gain (at most NEAR) would put it in the lead.
 # A young run may still be on a plateau, and gets YOUTH / steps² more reach.
@@ -107,7 +108,9 @@ def race(
     edges = np.tile(chart.edges, chart.bound.n_components)
     memory = Anderson(_flat(runs.ahead), edges)
     while len(active):
-        _step(chart, data, runs, memory, active, tolerance)
+        # Rounding alters a long run's path. Ending it nearer the peak keeps the result the same.
+        long = tolerance < LOOSE and runs.steps[active].max() > LONG_RUN
+        _step(chart, data, runs, memory, active, min(tolerance, TIGHT / 5) if long else tolerance)
         yield
         active = _contenders(runs, most, bar)
 
