@@ -115,7 +115,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Start:
-    """Where one start ended: ``"converged"``, ``"stopped"``, ``"unbounded"`` or ``"failed"``."""
+    """Where one start ended. The outcomes are listed in ``docs/verdicts.md``."""
 
     loglik: float
     iterations: int
@@ -221,6 +221,10 @@ class Likelihood(Objective):
 
         Several digests, from coarse to fine, are joined by slashes.
         """
+
+    def checksum(self) -> float | None:
+        """Sum the squares of the observed numbers, which a family and a model can both do."""
+        return None
 
     def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
         """Return one element of a variable, by its flat index, and that element's gradient."""

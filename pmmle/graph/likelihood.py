@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
 from pmmle.errors import InputError
 from pmmle.graph.compiling import Compiled
@@ -21,6 +22,7 @@ from pmmle.graph.landscape import (
     single_peaked,
 )
 from pmmle.graph.program import Program
+from pmmle.graph.tensor import distribution_name
 from pmmle.inference.curvature import SATURATED
 from pmmle.inference.differences import difference_gradient, difference_slopes
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
@@ -219,6 +221,13 @@ class ModelLikelihood(Likelihood):
         return "/".join(
             [str(len(values) or self.n_obs), pooled, in_order][: 2 + (len(self.observed) == 1)]
         )
+
+    def checksum(self) -> float | None:
+        # Categories are coded, and a potential's data are out of sight.
+        drawn = (v for v in ancestors(self.program.density.draws.values()) if v.owner)
+        if self.potentials or "categorical" in map(distribution_name, drawn):
+            return None
+        return float(sum(np.sum(np.square(v, dtype=float)) for v in self.observed.values()))
 
     def has_inside(self, null: Likelihood) -> bool:
         if not isinstance(null, ModelLikelihood):

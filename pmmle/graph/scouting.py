@@ -72,10 +72,13 @@ class Scout:
     def proposals(self, first: Array, best: Summit) -> Iterator[Array]:
         """Yield starts around the best peak, from the data, from the priors, and of any size."""
         kinds = [(self._around_peak, 3), (self._from_prior, 8), (self._from_data, 20)]
-        kinds.append((self._any_size, 8))
         if _lost(best).any():
-            # On a plateau the peak says little, and a location is most likely outside the data.
+            # On a plateau the peak says little, and a location most likely lies outside the data.
             kinds[0] = self._from_data, 60
+            if first[~self._bounded].all() and not self._bounded.all():
+                # The user's start may be good and its path unlucky. It also orders equal peaks.
+                kinds = [(self._near_first, 8), (self._near_first, 8), kinds[0]]
+        kinds.append((self._any_size, 8))
         for kind, count in cycle(kinds):
             candidates = [kind(first, best) for _ in range(count)]
             point = self._best(candidates)
@@ -99,6 +102,10 @@ class Scout:
         )
         spread = np.where(self._bounded, 1.0, spread)
         return np.asarray(np.where(lost, first, best.x) + spread * self.rng.normal(size=len(first)))
+
+    def _near_first(self, first: Array, best: Summit) -> Array:
+        shift = self.rng.normal(0, 0.4, len(first))
+        return np.where(self._bounded, first + 2 * shift, first * np.exp(shift))
 
     def _any_size(self, first: Array, best: Summit) -> Array:
         size = len(first)

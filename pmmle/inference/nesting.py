@@ -1,5 +1,7 @@
 """Whether a smaller model lies inside a larger one or on its edge, where chi-squared fails."""
 
+import math
+
 import numpy as np
 
 from pmmle.inference.curvature import SATURATED
@@ -14,9 +16,12 @@ def same_data(one: Likelihood, other: Likelihood) -> bool:
     """Compare the digests that two fingerprints both have."""
     ours, theirs = one.fingerprint().split("/"), other.fingerprint().split("/")
     if (len(ours) > 1) != (len(theirs) > 1):
-        # A family codes its labels and folds its rows, so only their number can be compared.
-        return one.n_obs == other.n_obs
-    return all(mine == yours for mine, yours in zip(ours, theirs, strict=False))
+        # A family codes its labels and folds its rows, so its digest is of no use beside a model's.
+        mine, yours = one.checksum(), other.checksum()
+        if mine is None or yours is None:
+            return one.n_obs == other.n_obs
+        return math.isclose(mine, yours, rel_tol=1e-6)
+    return all(left == right for left, right in zip(ours, theirs, strict=False))
 
 
 def is_regular(null: Estimate, full: Estimate) -> bool:

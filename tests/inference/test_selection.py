@@ -51,6 +51,14 @@ def test_different_data_are_refused(other):
             call()
 
 
+def test_a_family_and_a_model_must_share_their_data_too():
+    model = poisson(COUNTS)
+    table = pmmle.compare({"model": model, "family": pmmle.fit(pmmle.Poisson(), COUNTS)})
+    assert table["d_bic"].tolist() == approx([0, 0], abs=1e-9)
+    with pytest.raises(pmmle.InputError, match="different data"):
+        pmmle.compare({"model": model, "family": pmmle.fit(pmmle.Poisson(), COUNTS + 1)})
+
+
 def test_the_smaller_model_goes_first():
     null, full = (pmmle.fit(family, COUNTS) for family in (pmmle.Normal(mu=3), pmmle.Normal()))
     with pytest.raises(pmmle.InputError, match="smaller model first"):
