@@ -197,7 +197,7 @@ class LabelledLikelihood(Likelihood):
         """Use the formulas, with all rows behind a shared spread, as the means leave it alone."""
         params = self._shown(self.params)
         if peak.loglik == np.inf:
-            return judging.collapsed_verdict(self.bound, params)
+            return judging.void_verdict(self.bound, params, collapsed=True)
         if self.groups is not None or _shares_a_mean(self.joint):
             return None
         stats = self.summary.statistics
