@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.data import Data, Rows, read_new
+from pmmle.data import Block, Data, Rows, read_new
 from pmmle.data.fingerprint import digest
 from pmmle.errors import FitError, InputError
 from pmmle.families import curvature, judging
@@ -19,6 +19,7 @@ from pmmle.families.em.finishing import MOST_STEPS, aligned, ordered
 from pmmle.families.em.search import WAVE, Search
 from pmmle.families.em.seeding import given_start, pooled
 from pmmle.families.large import large_verdict
+from pmmle.families.linear import row_totals
 from pmmle.families.passes import Summary, needs_filling, quietly, summarise, total_constant
 from pmmle.families.simulation import as_table, simulate
 from pmmle.likelihood import Array, Likelihood, Peak, Space, Start, Values, Variable, Verdict
@@ -313,3 +314,15 @@ class FamilyLikelihood(Likelihood):
 
     def fingerprint(self) -> str:
         return f"{digest(self.data):016x}"
+
+    def checksum(self) -> float | None:
+        # A model may code labels in any way.
+        if self.bound.schema.levels or not isinstance(self._data, Rows):
+            return None
+        return self.data.reduce(_sum_of_squares)
+
+
+def _sum_of_squares(block: Block) -> float:
+    return float(
+        row_totals(block.filled.power(2) if block.sparse else block.filled**2) @ block.weights
+    )

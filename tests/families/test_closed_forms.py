@@ -234,3 +234,12 @@ def test_fitting_a_family_loads_no_heavy_library():
         "print({'pymc', 'pytensor', 'sklearn', 'pandas', 'xarray', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_family_and_a_model_are_compared_only_on_the_same_data():
+    x = np.array([1.0, 2, 2, 5, np.nan])
+    null = pmmle.fit(Normal(mu=0), [1, 2, 5], weights=[1, 2, 1])
+    result = pmmle.lr_test(null, pmmle.fit(pmmle.to_pymc(Normal(), x)))
+    assert result.statistic == pytest.approx(4 * np.log(8.5 / 2.25))
+    with pytest.raises(InputError):
+        pmmle.lr_test(null, pmmle.fit(pmmle.to_pymc(Normal(), x + 1)))
