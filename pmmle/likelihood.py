@@ -166,7 +166,7 @@ class Objective(ABC):
         """Return the log-likelihood and its gradient."""
 
     def information(self, x: Array, directions: Array) -> Array | None:
-        """Return minus the Hessian times `directions` (size × k), or None to have it differenced."""
+        """Return minus the Hessian times `directions` (size × k); None has it differenced."""
         return None
 
 

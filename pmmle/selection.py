@@ -141,8 +141,9 @@ def lr_test(
         )
     if statistic < -2e-2:
         raise InputError(
-            f"The null fits better (loglik {null.loglik:.6g}) than the full model ({full.loglik:.6g}), "
-            "so it is not nested in it, or the full fit needs more starts=. Use pmmle.compare."
+            f"The null fits better (loglik {null.loglik:.6g}) than the full model "
+            f"({full.loglik:.6g}), so it is not nested in it, or the full fit needs more starts=. "
+            "Use pmmle.compare."
         )
     statistic = max(statistic, 0.0)
     if method == "chi2" or (method is None and is_regular(small, large)):
@@ -157,6 +158,6 @@ def _require_same_data(fits: Mapping[Any, Fit]) -> None:
     for name, other in others:
         if not same_data(one, other):
             raise InputError(
-                f"{first!r} and {name!r} were fitted to different data, so their likelihoods cannot "
-                "be compared. Fit both to the same rows, in the same order and on the same scale."
+                f"{first!r} and {name!r} were fitted to different data, so they cannot be "
+                "compared. Fit both to the same rows, in the same order and on the same scale."
             )

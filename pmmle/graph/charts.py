@@ -198,7 +198,7 @@ def _correlation(shape: tuple[int, ...]) -> Chart:
 
 
 def _transformed(support: Support, box: Chart, shape: tuple[int, ...]) -> Chart:
-    """Use PyMC's own transform: for zero sums, covariances, angles, and transforms of the user's."""
+    """Use PyMC's own transform: for zero sums, covariances, angles, and the user's own."""
     joint = support.joint
     inner = tuple(joint.forward(pt.ones(shape)).shape.eval(mode="FAST_COMPILE").tolist())
     floor = np.zeros(inner, dtype=bool)

@@ -25,7 +25,8 @@ class Roles:
     discrete, continuous : lists
         Hidden variables, to be summed and integrated out.
     idle : list
-        Hidden variables on which no data depend, such as predictions and most imputed cells. They integrate to 1.
+        Hidden variables on which no data depend, such as predictions and most imputed cells.
+        They integrate to 1.
     """
 
     parameters: list[Tensor]

@@ -172,9 +172,10 @@ def _why_impossible(likelihood: ModelLikelihood, x: Array) -> Exception:
                 f"The potential {where} is {term[row]} at the start, and no parameter values were "
                 "found that make the likelihood finite. Check it, or give initvals= that it allows."
             )
+        value = likelihood.observed[variable.name][row]
         return InputError(
-            f"The observed value {where} = {likelihood.observed[variable.name][row]} is impossible at "
-            "every parameter value tried. Check that the distribution's support includes it and "
-            "that this row's predictors are finite; if so, give initvals= (or other fixed= values)."
+            f"The observed value {where} = {value} is impossible at every parameter value tried. "
+            "Check that the distribution's support includes it and that this row's predictors are "
+            "finite; if so, give initvals= (or other fixed= values)."
         )
     return FitError("No start was found at which the likelihood is finite. Give initvals=.")

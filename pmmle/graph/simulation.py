@@ -35,8 +35,8 @@ class Simulator:
     def __init__(self, density: Density, roles: Roles) -> None:
         if roles.potentials:
             raise InputError(
-                f"Data cannot be simulated from a Potential ({listing(roles.potentials)}). Write it "
-                "as an observed variable, or use method='profile'."
+                f"Data cannot be simulated from a Potential ({listing(roles.potentials)}). Write "
+                "it as an observed variable, or use method='profile'."
             )
         self._names = list(density.draws)
         self._inputs = [density.free[rv.name] for rv in roles.parameters]
@@ -49,8 +49,8 @@ class Simulator:
         except (NotImplementedError, ValueError, np.linalg.LinAlgError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(
-                f"Data cannot be simulated from {listing(self._names)} at the estimates ({reason}). "
-                "Give a CustomDist a random= or dist= function, or use method='profile'."
+                f"Data cannot be simulated from {listing(self._names)} at the estimates "
+                f"({reason}). Give a CustomDist a random= or dist= function, or use the profile."
             ) from error
 
 

@@ -45,9 +45,9 @@ class Estimate:
     def examination(self) -> Examination:
         if (size := self.likelihood.space.size) > MOST_COORDINATES:
             raise InputError(
-                f"This needs the full information matrix, and the fit's {size:,} parameters are past "
-                f"the limit of {MOST_COORDINATES:,}. Use fit.se, or confint with method='wald' or "
-                "'bootstrap'."
+                f"This needs the full information matrix, and the fit's {size:,} parameters are "
+                f"past the limit of {MOST_COORDINATES:,}. Use fit.se, or confint with "
+                "method='wald' or 'bootstrap'."
             )
         return examine(self.likelihood, self.peak)
 

@@ -28,9 +28,9 @@ def search(
 ) -> tuple[Summit, tuple[Start, ...]]:
     """Return the best summit, and where each start ended.
 
-    `climb` takes a start and the best summit so far, if it is to be a quick try, and `cost` is that of one evaluation, in
-    cells of data. A spike of infinite likelihood is the answer
-    for constant data, but in a mixture it is never preferred to a proper maximum.
+    `climb` takes a start and, for a quick try, the best summit so far. `cost` is that of one
+    evaluation, in cells of data. A spike of infinite likelihood is the answer for constant data,
+    but in a mixture it is never preferred to a proper maximum.
     """
     summits = [climb(first, None)]
     most = starts or _MOST

@@ -51,8 +51,8 @@ class Examination:
             self._mark_ties(status)
         if terrain.converged and self.thorough and (other := self._along_ridge()):
             # Where components coincide, each seems determined only for the weights at hand.
-            for name, se in other.verdict.se.items():
-                varies = ~np.isclose(se, spread[name], rtol=0.02, atol=0)
+            for name, there in other.verdict.se.items():
+                varies = ~np.isclose(there, spread[name], rtol=0.02, atol=0)
                 status[name][varies & (status[name] == OK)] = UNIDENTIFIED
         for name, constant in self.likelihood.constants().items():
             status[name][constant] = FIXED
@@ -99,7 +99,7 @@ class Examination:
             marks[np.isinf(at_edge[name]) & np.isfinite(near_edge[name])] = UNBOUNDED
 
     def _mark_ties(self, status: Values) -> None:
-        """Mark an element that rests on another, as tied cutpoints do, and so still moves with it."""
+        """Mark an element that rests on another and moves with it, as tied cutpoints do."""
         names = [v.name for v in self.likelihood.variables if v.role == "parameter"]
         marks = np.concatenate([[], *(status[name].ravel() for name in names)]).astype(STATUS_DTYPE)
         for tangents in self._tangents(self.shape.edges):

@@ -48,9 +48,9 @@ def find_structure(
     """Probe the inner problem at parameters `x`, which must be in general position."""
     if joint.derivatives.information is None:
         raise InputError(
-            f"{listing(map(repr, names))} cannot be integrated out: the Laplace approximation needs "
-            "second derivatives, and PyTensor has none for this model. Use distributions that have "
-            "them, or pass latent=[] to treat these as parameters."
+            f"{listing(map(repr, names))} cannot be integrated out: Laplace's method needs second "
+            "derivatives, and PyTensor has none for this model. Use distributions that have them, "
+            "or pass latent=[] to treat these as parameters."
         )
     rng, outer = np.random.default_rng(0), np.zeros(len(x))
     u, step = start + 0.1 * rng.normal(size=len(start)), rng.normal(size=len(start))
