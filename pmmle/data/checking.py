@@ -171,7 +171,7 @@ def _plainly_fine(values: Array, support: Support) -> bool:
     if values.dtype == float and support.low == -np.inf and not support.labels:
         flat = values.ravel(order="K")
         with np.errstate(all="ignore"):
-            return bool(flat @ flat < LARGEST**2)
+            return bool(np.dot(flat, flat) < LARGEST**2)
     low, high = float(values.min()), float(values.max())
     inside = max(support.low, -LARGEST) <= low and high <= min(np.min(support.high), LARGEST)
     return bool(inside and not (floating and support.integer and (values != np.rint(values)).any()))

@@ -1,4 +1,7 @@
-"""Blocks of rows on all cores. The split never depends on the thread count, so nor do results."""
+"""Blocks of rows on all cores. The split never depends on the thread count, so nor do results.
+
+Jobs use ``np.dot`` for products with a small result, for which ``@`` would keep the GIL.
+"""
 
 import os
 import threading

@@ -55,7 +55,7 @@ class LinearDensity(Density[Totals]):
 def weighted_sums(weights: Array, values: Any) -> Array:
     """Return ``weights @ values`` as one product, for dense or sparse values."""
     stacked = flat_stack(weights)
-    total = stacked @ values if isinstance(values, np.ndarray) else (values.T @ stacked.T).T
+    total = np.dot(stacked, values) if isinstance(values, np.ndarray) else (values.T @ stacked.T).T
     return np.asarray(total).reshape(*weights.shape[:-1], values.shape[1])
 
 

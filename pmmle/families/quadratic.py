@@ -23,12 +23,12 @@ def moments(block: Block, weights: Array, count: Array) -> tuple[Array, Array]:
         return _byte_moments(block.values)
     drift, scatter = np.zeros((len(weights), width)), np.zeros((len(weights), width, width))
     if width < WIDE:
-        mean = weights @ block.columns.T / divisor
+        mean = np.dot(weights, block.columns.T) / divisor
         work = np.empty((width + 1, kernels.TILE))
         kernels.mvnormal_scatter(block.columns, weights, mean, drift, scatter, work)
     else:
         rows = np.ascontiguousarray(block.floats)
-        mean, work = weights @ rows / divisor, np.empty(rows.shape)
+        mean, work = np.dot(weights, rows) / divisor, np.empty(rows.shape)
         for c, weight in enumerate(weights):
             scaled = work[: kernels.deviations(rows, weight, mean[c], work, drift[c])]
             np.matmul(scaled.T, scaled, out=scatter[c])

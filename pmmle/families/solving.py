@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pmmle.data import Data, read
+from pmmle.data.threads import own_cores
 from pmmle.errors import FitError, InputError
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import expect, maximise
@@ -34,10 +35,11 @@ def solve_family(
 ) -> tuple[FamilyLikelihood, Peak]:
     """Check the data, and find the family's maximum on it."""
     require_family(family, "fit")
-    rows = read(family, data, weights).guarded()
-    likelihood = FamilyLikelihood(BoundFamily(family, rows.schema), rows)
-    likelihood.require_distinct_rows()
-    return likelihood, likelihood.search(initvals, starts, rng, runner)
+    with own_cores():  # Once, so that the same threads serve every pass.
+        rows = read(family, data, weights).guarded()
+        likelihood = FamilyLikelihood(BoundFamily(family, rows.schema), rows)
+        likelihood.require_distinct_rows()
+        return likelihood, likelihood.search(initvals, starts, rng, runner)
 
 
 @dataclass(frozen=True, repr=False)
