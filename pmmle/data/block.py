@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 
 
-_ONES = np.ones(1 << 17)
+# Blocks of up to this many rows share their unit weights.
+MOST_UNIT_ROWS = 1 << 19
+_ONES = np.ones(MOST_UNIT_ROWS)
 _ONES.flags.writeable = False
 
 

@@ -16,7 +16,7 @@ from pmmle.data.tables import Table
 from pmmle.data.threads import in_threads
 from pmmle.errors import listing
 
-SCAN_CELLS = 1 << 18
+SCAN_CELLS = 1 << 19
 
 # Squares of larger numbers, summed over rows, would overflow.
 LARGEST = 1e145

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pmmle.data import Block, Data, Rows
+from pmmle.data.block import MOST_UNIT_ROWS
 from pmmle.families.family import Density, Scorer
 from pmmle.families.statistics import stack
 from pmmle.likelihood import Array, Values
@@ -53,7 +54,9 @@ class Summary:
 
 def summarise(density: Density[Any], data: Data) -> Summary:
     """Summarise all rows, with no leading axis."""
-    return data.reduce(partial(_summarise_block, density), width=0, least=density.least_rows)
+    # One column is summed so fast that threads would queue for the GIL between smaller blocks.
+    least = MOST_UNIT_ROWS if len(data.schema.names) == 1 else density.least_rows
+    return data.reduce(partial(_summarise_block, density), width=0, least=least)
 
 
 def summarise_groups(density: Density[Any], data: Data, n_groups: int) -> Summary:
