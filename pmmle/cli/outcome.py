@@ -50,7 +50,7 @@ def summary(outcomes: Sequence[Outcome]) -> list[Block]:
     """Give the verdict on several files, and a row for each."""
     words = {True: "agrees", False: "DISAGREES", None: MISSING}
     rows = [
-        [o.name, words[o.find_map_agrees], words[o.fit_agrees], o.status, o.posterior]
+        [o.name, words[o.find_map_agrees].lower(), words[o.fit_agrees], o.status, o.posterior]
         if not o.error
         else [o.name, MISSING, "ERROR", MISSING, MISSING]
         for o in outcomes

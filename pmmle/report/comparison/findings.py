@@ -30,7 +30,8 @@ _WITHOUT_STANDARD_ERROR = {
     ),
     UNIDENTIFIED: (
         "The data cannot determine {}. The ML value is one of many that fit equally well, and "
-        "it is the prior that chooses among them in the posterior."
+        "it is the prior that chooses among them in the posterior. Even a flat prior on them "
+        "can pull the values derived from them."
     ),
     UNBOUNDED: "ML has no finite answer for {}. Only the prior keeps the posterior finite.",
 }
@@ -129,7 +130,11 @@ def explanations(table: pd.DataFrame, pull: pd.Series) -> list[str]:
             f"The prior pulls {_how_far(table[by_prior])}. If that is not intended, widen the "
             'prior, or compare with prior="flat".'
         )
-    if by_shape.any():
+    if by_shape.any() and (table["status"] == UNIDENTIFIED).any():
+        sentences.append(
+            f"Skew, or the prior on unidentified values, moves {_how_far(table[by_shape])}."
+        )
+    elif by_shape.any():
         sentences.append(
             f"The shape of the likelihood moves {_how_far(table[by_shape])}. ML takes "
             "the peak, while a mean leans towards the longer tail, as it does for a spread or a "
