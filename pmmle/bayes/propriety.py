@@ -52,9 +52,7 @@ def check_spreads(estimate: Estimate, flat: Collection[str]) -> None:
     mean that is integrated out takes one power back.
     """
     likelihood, space, x = estimate.likelihood, estimate.likelihood.space, estimate.x
-    logs, plain = space.floor & ~space.ceiling, ~space.floor & ~space.ceiling
-    for rows in space.simplexes:
-        logs[rows] = plain[rows] = False
+    logs, plain = space.scales, ~space.bounded
     with np.errstate(all="ignore"):
         before = likelihood.natural(x)
         for j in np.flatnonzero(plain) if logs.any() else ():
@@ -114,18 +112,17 @@ def _level_escapes(estimate: Estimate) -> Iterator[Values]:
     """Follow each coordinate outwards, and yield what grows wherever the likelihood levels off."""
     likelihood, x, status = estimate.likelihood, estimate.x, estimate.verdict.status
     space = likelihood.space
-    bounded = space.floor & space.ceiling
-    for rows in space.simplexes:
-        bounded[rows] = True
-    for j in np.flatnonzero(~bounded):
-        is_log = space.floor[j] or space.ceiling[j]
+    # A plateau lower than this is where a covariance was kept from becoming singular.
+    deepest = estimate.peak.loglik - 1e8 * (1 + likelihood.n_obs)
+    for j in np.flatnonzero(space.scales | ~space.bounded):
+        is_log = space.scales[j]
         for sign, is_edge in (1, space.ceiling[j]), (-1, space.floor[j]):
             if is_edge:
                 continue
             ray = sign * _unit(x, j) * (1.0 if is_log else 1 + abs(x[j]))
             steps = LOG_STEPS if is_log else PLAIN_STEPS
             near, far = (likelihood.value(x + step * ray) for step in steps)
-            if np.isfinite(near) and far > near - 1:
+            if near > deepest and far > near - 1:
                 # A value on its lower limit is level only because it has not yet left it.
                 growing = _growing(estimate, x, ray)
                 yield {name: growing[name] & (status[name] != BOUNDARY) for name in growing}
