@@ -18,7 +18,7 @@ def mixed_model(group, x, y, slopes):
     import pymc as pm
 
     with pm.Model() as model:
-        count = group.max() + 1
+        count = int(group.max()) + 1
         if slopes:
             chol, _, _ = pm.LKJCholeskyCov("chol", n=2, eta=1, sd_dist=pm.Exponential.dist(1))
             u = pm.MvNormal("u", np.zeros(2), chol=chol, shape=(count, 2))

@@ -77,7 +77,7 @@ def flat(
     >>> import pymc as pm, pmmle
     >>> with pm.Model() as model:
     ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[9.0, 10.0, 11.0])
-    >>> float(pmmle.flat(model).varlogp.eval())
+    >>> float(pm.logp(pmmle.flat(model)["mu"], 25.0).eval())
     0.0
     """
     model = snapshot(resolve_model(model))

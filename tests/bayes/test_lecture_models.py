@@ -109,8 +109,9 @@ def test_posterior_means_match_the_conjugate_formulas(name, sample):
     file = run(name, 1)
     fit = pmmle.fit(file["model"], progressbar=False)
     # Only the largest model repays compiling.
-    backend = {"compile_kwargs": None} if name in SLOW else {}
-    table = sample(fit, chains=1, draws=300, **backend).table
+    # Its 650 skewed posteriors also need more draws before their errors are near normal.
+    options = {"compile_kwargs": None, "draws": 2000} if name in SLOW else {"draws": 300}
+    table = sample(fit, chains=1, **options).table
     errors = (table["mean"] - conjugate_means(name, file)) / table["mcse"]
     assert errors.abs().max() < (4 if len(table) < 10 else 5)
     assert abs(errors.mean()) < 4 / np.sqrt(len(table))
