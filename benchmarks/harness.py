@@ -26,7 +26,7 @@ class Comparison:
             ratio = self.theirs / self.ours
             missed = " (missed)" if self.target and ratio < self.target else ""
             goal = f"{self.target:g}x{missed}" if self.target else ""
-            cells[3:6] = f"{self.theirs:.3g} s", f"{ratio:.1f}x", goal
+            cells[3:6] = f"{self.theirs:.3g} s", f"{ratio:.{1 if ratio >= 0.1 else 2}f}x", goal
         return "| " + " | ".join(cells) + " |"
 
 

@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pmmle.errors import listing
 from pmmle.graph.roles import parents_of
 from pmmle.graph.supports import support_of
-from pmmle.graph.tensor import Tensor, depends_on
+from pmmle.graph.tensor import Tensor, depends_on, distribution_name
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program
@@ -34,6 +34,7 @@ _REARRANGING = {
     *("DimShuffle", "Reshape", "SpecifyShape", "Alloc", "Join", "MakeVector", "ViewOp", "Sum"),
     *("Subtensor", "AdvancedSubtensor", "Add", "Sub", "Neg", "Identity", "Cast"),
 }
+_MANY_EFFECTS = 500
 _SCALING = {"Mul", "Dot", "TrueDiv", "StructuredDot"}
 
 
@@ -45,10 +46,12 @@ def _name(variable: Tensor) -> str:
 
 
 def single_peaked(program: Program) -> bool:
-    """Recognise generalised linear models, for which one start is enough."""
+    """Recognise generalised linear models and large linear mixed ones, for which one start is enough."""
     roles = program.roles
-    if roles.potentials or roles.discrete or roles.continuous:
+    if roles.potentials or roles.discrete:
         return False
+    if roles.continuous:
+        return _is_large_linear_mixed(program)
     density = program.density
     free = [density.free[rv.name] for rv in roles.parameters]
     # Two samples with one mean and two spreads have two peaks, so no parameter may be shared.
@@ -73,6 +76,26 @@ def single_peaked(program: Program) -> bool:
         if not any(_is_linear(first, link, free) for link in links):
             return False
     return True
+
+
+def _is_large_linear_mixed(program: Program) -> bool:
+    """A linear mixed model's variances can have a second peak, but only with few groups."""
+    density, space, [rv, *others] = (
+        program.density,
+        program.parameters.space,
+        program.roles.observed,
+    )
+    few = (
+        min(block.size for block in program.effects.blocks) < _MANY_EFFECTS
+        if program.effects
+        else True
+    )
+    if few or others or distribution_name(rv) != "normal" or not program.structure.quadratic:
+        return False
+    blocks = program.parameters.blocks
+    coefficients = [density.free[name] for name in blocks if not space.bounded[blocks[name]].any()]
+    mean, spread = density.in_inputs(rv.owner.inputs[-2:])
+    return _is_linear(mean, (), coefficients) and not depends_on([spread], coefficients)
 
 
 def _is_linear(variable: Tensor, link: tuple[str, ...], free: list[Tensor]) -> bool:

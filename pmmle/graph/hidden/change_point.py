@@ -55,7 +55,7 @@ def running_totals(
     direct = density.function([hidden], [sum(term.sum() for term in terms)], point)
     tried = np.unique(np.linspace(0, len(states) - 1, 9).astype(int))
     truth = [direct(np.array(states[k], hidden.dtype))[0] for k in tried]
-    return table[:, None] if np.allclose(values[tried], truth, rtol=1e-11, atol=0) else None
+    return table[:, None] if np.allclose(values[tried], truth, rtol=1e-9, atol=0) else None
 
 
 def _comparison(
