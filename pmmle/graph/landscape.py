@@ -46,7 +46,7 @@ def _name(variable: Tensor) -> str:
 
 
 def single_peaked(program: Program) -> bool:
-    """Recognise generalised linear models and large linear mixed ones, for which one start is enough."""
+    """Recognise generalised linear and large linear mixed models, which need only one start."""
     roles = program.roles
     if roles.potentials or roles.discrete:
         return False
@@ -85,12 +85,9 @@ def _is_large_linear_mixed(program: Program) -> bool:
         program.parameters.space,
         program.roles.observed,
     )
-    few = (
-        min(block.size for block in program.effects.blocks) < _MANY_EFFECTS
-        if program.effects
-        else True
-    )
-    if few or others or distribution_name(rv) != "normal" or not program.structure.quadratic:
+    if others or distribution_name(rv) != "normal" or not program.structure.quadratic:
+        return False
+    if any(program.start[effect.name].size < _MANY_EFFECTS for effect in program.roles.continuous):
         return False
     blocks = program.parameters.blocks
     coefficients = [density.free[name] for name in blocks if not space.bounded[blocks[name]].any()]
