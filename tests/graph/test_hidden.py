@@ -128,6 +128,15 @@ def test_random_intercepts():
     assert pmmle.lr_test(null, fit, draws=3).method == "bootstrap"
 
 
+def test_many_groups_need_one_start():
+    rng = np.random.default_rng(7)
+    y = rng.normal(rng.normal(50, 3, (600, 1)), 1, (600, 2))
+    fit, within = pmmle.fit(intercepts(y.ravel())), y.var(axis=1, ddof=1).mean()
+    variances = [y.mean(axis=1).var() - within / 2, within]
+    assert fit.summary()["estimate"].tolist() == approx([y.mean(), *np.sqrt(variances)])
+    assert len(fit.starts) == 1
+
+
 def test_a_group_variance_of_zero():
     with pytest.warns(pmmle.FitWarning, match="Boundary: between"):
         fit = pmmle.fit(intercepts([1, 12, 4, 10, 7, 9, 3, 6]), starts=1)
