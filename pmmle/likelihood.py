@@ -22,14 +22,16 @@ DEFAULT_SEED = 0
 # A log or logit this far out is 4e-18 from its edge: it stands for an exact 0 or 1.
 EDGE = 40.0
 
-OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED = (
-    "ok",
-    "fixed",
-    "boundary",
-    "unidentified",
-    "unbounded",
-)
+TURN = 2 * np.pi
+
+OK, FIXED, BOUNDARY = "ok", "fixed", "boundary"
+UNIDENTIFIED, UNBOUNDED, UNCONVERGED = "unidentified", "unbounded", "unconverged"
 STATUS_DTYPE = np.dtype(f"U{len(UNIDENTIFIED)}")
+
+
+def unwrapped(angles: Array, centre: Array) -> Array:
+    """Turn angles to within half a turn of `centre`."""
+    return np.asarray(centre + (angles - centre + TURN / 2) % TURN - TURN / 2)
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,15 @@ class Variable:
     role : str
         ``"derived"`` is a function of the parameters. ``"per_row"`` is one too, with as many
         values as the data, so tables leave it out unless asked.
+    kind : str
+        An ``"integer"`` is real in the coordinates, and whole in results. An ``"angle"`` is the
+        same a `TURN` further.
     """
 
     name: str
     coords: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
     role: Literal["parameter", "derived", "per_row"] = "parameter"
+    kind: Literal["real", "integer", "angle"] = "real"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -134,6 +140,12 @@ class Peak:
         The log-likelihood at each iteration of the winning run.
     shape : optional
         What the generic maximiser measured at the point, so that it is not measured again.
+    rivals : tuple of arrays
+        The coordinates of other peaks that are nearly as high.
+    settled : bool
+        False if new peaks were still appearing when the search ended.
+    notes : tuple of str
+        What else the search learned, for every display of the fit.
     """
 
     params: Values
@@ -141,15 +153,31 @@ class Peak:
     starts: tuple[Start, ...] = ()
     path: Array | None = None
     shape: Any = None
+    rivals: tuple[Array, ...] = ()
+    settled: bool = True
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The status and standard error of every element, and whether the point is a maximum."""
+    """The status and standard error of every element, and whether the point is a maximum.
+
+    Attributes
+    ----------
+    flat_top : dict of arrays
+        Where the maximum is a flat top, its lower and upper ends along a first axis; NaN for the
+        elements that it does not move.
+    """
 
     status: Values
     se: Values
     converged: bool
+    flat_top: Values = field(default_factory=dict)
+
+    def stopped_short(self) -> Verdict:
+        """Return the verdict on a point that is neither a maximum nor on the way to a limit."""
+        status = {n: np.where(s == FIXED, s, UNCONVERGED) for n, s in self.status.items()}
+        return Verdict(status, {name: se * np.nan for name, se in self.se.items()}, False)
 
 
 class Objective(ABC):
@@ -205,7 +233,7 @@ class Likelihood(Objective):
 
     @abstractmethod
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        """Find the maximum afresh, or the one `near` a known peak, with its component order."""
+        """Search as the fit itself did, or climb from `near`, and keep its order of components."""
 
     @abstractmethod
     def simulate(self, params: Values, rng: np.random.Generator) -> Any:
@@ -246,6 +274,10 @@ class Likelihood(Objective):
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
         """Return sentences particular to this model, to end the fit's warning or to raise one."""
         return []
+
+    def is_edge_of_data(self, beyond: Array) -> bool:
+        """Say whether impossible coordinates are so because of some rows, not of a constraint."""
+        return False
 
     def has_inside(self, null: Likelihood) -> bool:
         """Say whether `null` lies in this model's regular interior, as chi-squared requires."""

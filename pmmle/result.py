@@ -10,11 +10,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pmmle.errors import InputError
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import DEFAULT_SEED, Array, Values
+from pmmle.parallel import generator
 from pmmle.report.datatree import as_datatree, labelled
 from pmmle.storage.tables import Tables
 
@@ -64,7 +63,7 @@ class Fit:
 
     @property
     def status(self) -> xr.Dataset:
-        """For each element: "ok", "fixed", "boundary", "unidentified" or "unbounded"."""
+        """Each element: one of "ok", "fixed", "boundary", "unidentified", "unbounded", "unconverged"."""
         return self._dataset(self._estimate.verdict.status)
 
     @property
@@ -89,12 +88,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """``2 n_params - 2 loglik``; NaN if anything is unbounded."""
+        """``2 n_params - 2 loglik``; NaN unless the fit converged."""
         return self._penalised(2.0)
 
     @property
     def bic(self) -> float:
-        """``n_params log(n_obs) - 2 loglik``; NaN if anything is unbounded or there are no rows."""
+        """``n_params log(n_obs) - 2 loglik``; NaN unless the fit converged and has rows."""
         return self._penalised(math.log(self.n_obs) if self.n_obs else math.nan)
 
     @property
@@ -265,8 +264,9 @@ class Fit:
 
         A family gives rows. A PyMC model gives a dict from each observed variable to its values.
         """
-        rng = np.random.default_rng(random_seed)
-        return self._estimate.likelihood.simulate(self._estimate.peak.params, rng)
+        return self._estimate.likelihood.simulate(
+            self._estimate.peak.params, generator(random_seed)
+        )
 
     def logpdf(self, data: Any) -> Array:
         """Return the fitted log density of each new row (family fits)."""
@@ -325,7 +325,7 @@ class Fit:
             Groups ``posterior``, ``params``, ``se`` and ``status``; for a PyMC model also
             ``observed_data``.
         """
-        return as_datatree(self._estimate, draws, np.random.default_rng(random_seed))
+        return as_datatree(self._estimate, draws, generator(random_seed))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as NetCDF, for `pmmle.load`. A failed write leaves an existing file whole.
@@ -349,7 +349,7 @@ class Fit:
         return fit_page(self._estimate, self._measures())
 
     def _penalised(self, penalty: float) -> float:
-        return math.nan if self._estimate.unbounded else penalty * self.n_params - 2 * self.loglik
+        return penalty * self.n_params - 2 * self.loglik if self.converged else math.nan
 
     def _dataset(self, values: Values) -> xr.Dataset:
         return labelled((v, values[v.name]) for v in self._estimate.likelihood.variables)

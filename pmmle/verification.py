@@ -106,9 +106,17 @@ def _rows(estimate: Estimate, chosen: Elements, claims: Claims, textbook: Values
         index=chosen.labels,
     )
     unit = np.where(se > 0, se, NOMINAL_ERROR * chosen.pick(sizes))
+    spans = {name: np.full((2, *np.shape(x)), np.nan) for name, x in params.items()}
+    spans |= estimate.verdict.flat_top
+    low, high = (chosen.pick({name: span[end] for name, span in spans.items()}) for end in (0, 1))
     for column, tolerance in TOLERANCES.items():
         allowed = tolerance * unit + 8 * np.spacing(table["fit"].abs())
-        table[f"{column}_agrees"] = (table[column] - table["formula"]).abs() <= allowed
+        # Any two values on a flat top are equally right.
+        pair = table[[column, "formula"]]
+        on_top = (pair.min(axis=1, skipna=False) >= low - allowed) & (
+            pair.max(axis=1) <= high + allowed
+        )
+        table[f"{column}_agrees"] = on_top | ((table[column] - table["formula"]).abs() <= allowed)
     return table.assign(se=se, claimed=[element in claims for element in chosen.each()])
 
 

@@ -12,7 +12,7 @@ from pmmle.bayes.posterior import Posterior
 from pmmle.bayes.propriety import infinite_range
 from pmmle.bayes.subject import Subject, thinned
 from pmmle.errors import FitError, InputError
-from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values
+from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values, unwrapped
 from pmmle.report.comparison import findings, page
 from pmmle.report.page import Banner, Block, Text
 from pmmle.result import Fit, Names
@@ -46,7 +46,12 @@ class Analysis:
             name: np.moveaxis(posterior[name].to_numpy(), (0, 1), (-2, -1))
             for name, _ in self._chosen.runs
         }
-        return self._chosen.pick(last, trailing=2).astype(float)
+        draws = self._chosen.pick(last, trailing=2).astype(float)
+        # An angle's draws are summarised on the circle, around the estimate.
+        angles = self._chosen.of_kind(self.estimate.likelihood.variables, "angle")
+        centres = self._chosen.pick(self.estimate.peak.params)[angles, None, None]
+        draws[angles] = unwrapped(draws[angles], centres)
+        return draws
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -158,7 +163,7 @@ class Analysis:
             prior,
             f"Posterior: {self.posterior.sampler}, {chains:,} × {draws:,} draws.",
             *self.posterior.remarks,
-            *likelihood.notes,
+            *self.estimate.notes,
         ]
         return [Text(note, "muted") for note in notes]
 

@@ -33,12 +33,12 @@ def chart_for(name: str, support: Support, lower: Array, upper: Array, held: Arr
     """Choose the chart of one variable.
 
     `lower` and `upper` are its bounds at the start, and `held` its fixed values, NaN where free.
-    All three have the variable's shape.
+    All three have the variable's shape, but bounds on a covariance's spreads have theirs.
     """
     below, above, kind = np.isfinite(lower), np.isfinite(upper), support.kind
     if kind == "box" or not np.isnan(held).any():
         return _box(below, above, held)
-    if kind == "cholesky-cov-packed":
+    if kind == "cholesky-cov-packed" and support.spreads is None:
         return _packed_cholesky(held)
     if kind == "simplex":
         return _along(support.axis, _simplex(np.moveaxis(held, support.axis, -1)))
@@ -49,8 +49,12 @@ def chart_for(name: str, support: Support, lower: Array, upper: Array, held: Arr
         )
     if kind == "ordered" and _is_uniform(below) and _is_uniform(above):
         return _ordered(held.shape, bool(below.all()), bool(above.all()), support.joint.ascending)
+    if kind == "simplex and ordered":
+        return _ordered_simplex(held.shape, support.joint.transform_list[1].ascending)
     if kind == "cholesky_corr":
         return _correlation(held.shape)
+    if kind == "cholesky-cov-packed":
+        return _spreads_and_correlation(below, above)
     return _transformed(support, _box(below, above, held), held.shape)
 
 
@@ -177,6 +181,46 @@ def _ordered(shape: tuple[int, ...], below: bool, above: bool, ascending: bool) 
     return Chart(natural, coordinates, floor.ravel(), np.zeros(floor.size, dtype=bool))
 
 
+def _ordered_simplex(shape: tuple[int, ...], ascending: bool) -> Chart:
+    """Shares of which PyMC orders all but the last: normalised running totals of log gaps."""
+    order, gaps = slice(None, None, 1 if ascending else -1), _simplex(np.full(shape, np.nan))
+
+    def natural(u: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        steps = pt.exp(u).reshape(shape)
+        sizes = pt.concatenate([steps[..., :-1].cumsum(-1)[..., order], steps[..., -1:]], axis=-1)
+        return sizes / sizes.sum(-1, keepdims=True)
+
+    def coordinates(shares: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        rising = shares[..., :-1][..., order]
+        steps = [rising[..., :1], rising[..., 1:] - rising[..., :-1], shares[..., -1:]]
+        return pt.log(pt.concatenate(steps, axis=-1)).ravel()
+
+    return Chart(natural, coordinates, gaps.floor, gaps.ceiling, gaps.simplexes)
+
+
+def _spreads_and_correlation(below: Array, above: Array) -> Chart:
+    """A packed Cholesky factor, from standard deviations between bounds and a correlation."""
+    shape, count = (*below.shape, below.shape[-1]), below.size
+    rows, columns = np.tril_indices(shape[-1])
+    spreads, correlation = _box(below, above, np.full(below.shape, np.nan)), _correlation(shape)
+
+    def natural(u: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        sds = spreads.natural(u[:count], lower, upper)
+        return (sds[..., None] * correlation.natural(u[count:], None, None))[..., rows, columns]
+
+    def coordinates(packed: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        factor = pt.zeros(shape)[..., rows, columns].set(packed)
+        sds = pt.sqrt((factor**2).sum(-1))
+        own = correlation.coordinates(factor / sds[..., None], None, None)
+        # The root of a sum of squares can round past a bound on which it lies.
+        return pt.concatenate([spreads.coordinates(sds.clip(lower, upper), lower, upper), own])
+
+    floor = np.concatenate([spreads.floor, correlation.floor])
+    return Chart(
+        natural, coordinates, floor, np.concatenate([spreads.ceiling, correlation.ceiling])
+    )
+
+
 def _correlation(shape: tuple[int, ...]) -> Chart:
     """Logits of the partial correlations, which give the Cholesky factor row by row."""
     size = shape[-1]
@@ -198,7 +242,7 @@ def _correlation(shape: tuple[int, ...]) -> Chart:
 
 
 def _transformed(support: Support, box: Chart, shape: tuple[int, ...]) -> Chart:
-    """Use PyMC's own transform: for zero sums, covariances, angles, and the user's own."""
+    """Use PyMC's own transform: for zero sums, covariances, and the user's own."""
     joint = support.joint
     inner = tuple(joint.forward(pt.ones(shape)).shape.eval(mode="FAST_COMPILE").tolist())
     floor = np.zeros(inner, dtype=bool)

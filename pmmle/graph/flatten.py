@@ -8,15 +8,19 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import Continuous
 from pymc.distributions import transforms as tr
-from pymc.model.fgraph import model_free_rv
+from pymc.model.fgraph import model_free_rv, model_potential
 from pymc.pytensorf import toposort_replace
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from pmmle.graph.roles import assign_roles
+from pmmle.graph.roles import assign_roles, is_discrete
 from pmmle.graph.snapshot import graph_of, initial_values, model_of, resolve_model, snapshot
-from pmmle.graph.supports import Support, support_of
+from pmmle.graph.supports import Support, supports_in
 from pmmle.graph.tensor import Tensor, depends_on, like
+from pmmle.graph.traversal import is_constant
+
+# A whole number with no bound is uniform up to this far from 0.
+_LARGEST_WHOLE = 2**31
 
 
 class _FlatRV(RandomVariable):  # type: ignore[misc]
@@ -81,17 +85,22 @@ def flat(
     0.0
     """
     model = snapshot(resolve_model(model))
-    roles = assign_roles(model, latent, drop)
     start = initial_values(model)
+    support_of = supports_in(model, start)
+    roles = assign_roles(model, support_of, latent, drop)
     graph, copies = graph_of(model)
     named = {variable: copies[variable] for variable in model.named_vars.values()}
 
     replacements = []
-    for rv in roles.parameters:
-        support = support_of(model, rv)
+    for rv in (rv for rv in roles.parameters if not is_constant(model, rv)):
+        support, shape = support_of(rv), start[rv.name].shape
         lower, upper = graph_replace([support.lower, support.upper], named, strict=False)
-        prior = _Flat.dist([lower, upper, start[rv.name]], size=start[rv.name].shape)
-        transform = _transform(model, support)
+        if is_discrete(rv):
+            ends = (bound.clip(-_LARGEST_WHOLE, _LARGEST_WHOLE) for bound in (lower, upper))
+            prior, transform = pm.DiscreteUniform.dist(*ends, size=shape), None
+        else:
+            prior = _Flat.dist([lower, upper, start[rv.name]], size=shape)
+            transform = _transform(model, support, shape)
         value = prior.type(rv.name if transform is None else f"{rv.name}_{transform.name}__")
         if transform is not None:
             value = transform.forward(prior, *prior.owner.inputs).type(value.name)
@@ -99,6 +108,9 @@ def flat(
         free = model_free_rv(prior, value, transform, rv.name, *copies[rv].owner.op.dims)
         named[rv] = like(rv, free)
         replacements.append((copies[rv], named[rv]))
+        if support.has_holes:
+            holes = graph_replace(support.indicator(), named, strict=False)
+            graph.add_output(model_potential(holes, f"{rv.name}_support"), import_missing=True)
     toposort_replace(graph, replacements)
     for potential in set(model.potentials) - set(roles.potentials):
         graph.remove_output(graph.outputs.index(copies[potential]))
@@ -106,11 +118,17 @@ def flat(
     flattened = model_of(graph, model)
     for rv in roles.hidden:
         flattened.set_initval(flattened[rv.name], model.rvs_to_initial_values[rv])
+    for rv in filter(is_discrete, roles.parameters):
+        flattened.set_initval(flattened[rv.name], start[rv.name])
     return flattened
 
 
-def _transform(model: pm.Model, support: Support) -> Any:
+def _transform(model: pm.Model, support: Support, shape: tuple[int, ...]) -> Any:
     """Rebuild PyMC's transform, with the bounds read from the flat variable's own inputs."""
+    if support.spreads:
+        return _BoundedSpreads(support.spreads, shape[-1])
+    if support.is_circular:
+        return tr.circular
     bounds = [support.lower, support.upper]
     steps = [] if support.joint is None else [support.joint]
     if not depends_on(bounds, model.named_vars.values()):
@@ -126,3 +144,36 @@ def _transform(model: pm.Model, support: Support) -> Any:
 
 def _own_bounds(rng: Tensor, size: Tensor, lower: Tensor, upper: Tensor, start: Tensor) -> Tensor:
     return lower, upper
+
+
+class _BoundedSpreads(tr.Transform):  # type: ignore[misc]
+    """A packed Cholesky factor whose rows' lengths, the standard deviations, lie between bounds.
+
+    A diagonal entry stands for its row's length, and each other entry is divided by the diagonal.
+    """
+
+    name = "bounded-cholesky"
+    ndim_supp = 1
+
+    def __init__(self, spreads: Support, length: int) -> None:
+        self.sd = tr.Interval(bounds_fn=lambda *_: (spreads.lower, spreads.upper))
+        self.rows, columns = np.tril_indices(int(np.sqrt(2 * length)))
+        self.diagonal = np.flatnonzero(self.rows == columns)
+
+    def _lengths(self, packed: Tensor) -> Tensor:
+        return pt.sqrt(packed**2 @ np.eye(len(self.diagonal))[self.rows])
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        ratios = value / value[..., self.diagonal[self.rows]]
+        return ratios[..., self.diagonal].set(self.sd.forward(self._lengths(value)))
+
+    def backward(self, y: Tensor, *inputs: Tensor) -> Tensor:
+        ratios = y[..., self.diagonal].set(1)
+        sds = self.sd.backward(y[..., self.diagonal])
+        return ratios * (sds / self._lengths(ratios))[..., self.rows]
+
+    def log_jac_det(self, y: Tensor, *inputs: Tensor) -> Tensor:
+        own, before = y[..., self.diagonal], np.arange(len(self.diagonal))
+        turning = before * pt.log(self.sd.backward(own))
+        turning -= (before + 1) * pt.log(self._lengths(y[..., self.diagonal].set(1)))
+        return (self.sd.log_jac_det(own) + turning).sum(axis=-1)

@@ -4,50 +4,60 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from pmmle.errors import InputError
+from pmmle.graph.bounds import binding_bounds
 from pmmle.graph.compiling import Compiled
 from pmmle.graph.hidden.laplace import Laplace
 from pmmle.graph.hidden.reading import describe_likelihood, read_hidden
 from pmmle.graph.landscape import (
     component_counts,
-    has_mixture,
     non_centred_advice,
     non_centred_effects,
-    single_peaked,
 )
 from pmmle.graph.program import Program
+from pmmle.graph.search.starts import search_model
 from pmmle.graph.tensor import distribution_name
 from pmmle.inference.curvature import SATURATED
 from pmmle.inference.differences import difference_gradient, difference_slopes
+from pmmle.inference.flat_top import centred
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
+from pmmle.inference.steps import visit
 from pmmle.inference.verdict import natural_at_edges
 from pmmle.likelihood import (
-    BOUNDARY,
     EDGE,
+    TURN,
     Array,
     Likelihood,
     Objective,
     Peak,
-    Start,
     Values,
     Variable,
     Verdict,
+    unwrapped,
 )
 
 
 class ModelLikelihood(Likelihood):
-    """A compiled model together with observed values: the user's, or simulated ones."""
+    """A compiled model together with observed values: the user's, or simulated ones.
+
+    `first` and `starts` say how its peak is searched for, on any data: the coordinates of the
+    first start, and the number of starts if the user gave one.
+    """
 
     title = "PyMC model"
 
-    def __init__(self, program: Program, observed: Values | None = None) -> None:
-        self.program = program
+    def __init__(
+        self, program: Program, first: Array, starts: int | None, observed: Values | None = None
+    ) -> None:
+        self.program, self.first, self.starts = program, first, starts
         self.observed = program.density.observed if observed is None else observed
         self.model, self.fixed, self.dropped = program.model, program.fixed, program.dropped
         self.space, self.variables = program.parameters.space, program.variables
@@ -63,7 +73,7 @@ class ModelLikelihood(Likelihood):
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = None if self.observed is self.program.density.observed else self.observed
-        return type(self), (self.program, own)
+        return type(self), (self.program, self.first, self.starts, own)
 
     def value(self, x: Array) -> float:
         return self.marginal.value(x)
@@ -76,7 +86,10 @@ class ModelLikelihood(Likelihood):
 
     def natural(self, x: Array) -> Values:
         values = self.joint.run(self.program.natural, x)
-        return {v.name: np.array(value) for v, value in zip(self.variables, values, strict=True)}
+        pairs = zip(self.variables, values, strict=True)
+        return {
+            v.name: np.array(_whole(value) if v.kind == "integer" else value) for v, value in pairs
+        }
 
     def coordinates(self, params: Values) -> Array:
         inputs = self.program.parameters.natural
@@ -98,18 +111,25 @@ class ModelLikelihood(Likelihood):
         value, slopes = self.joint.run(function, x, np.array(index))
         return float(value), slopes
 
+    def rows(self, x: Array) -> list[Array]:
+        """Return the log density of each row, term by term, if there are no random effects."""
+        return self.joint.run(self.program.derivatives.rows, x)
+
+    def is_edge_of_data(self, beyond: Array) -> bool:
+        if self.laplace:
+            return False
+        # A parameter that breaks a constraint makes every row impossible at once.
+        lone = sum(values.size for values in self.observed.values()) == 1
+        possible = (term > -np.inf for term in self.rows(beyond))
+        return any(not rows.all() and (rows.any() or lone) for rows in possible)
+
     def score_products(self, x: Array, directions: Array) -> Array:
         if self.laplace is not None:
             raise InputError(
                 "The sandwich needs independent rows, and random effects tie these together. Use "
                 "the profile or the bootstrap."
             )
-        derivatives = self.program.derivatives
-
-        def values(x: Array) -> list[Array]:
-            return self.joint.run(derivatives.rows, x)
-
-        terms = self._slopes(derivatives.row_slopes, values, x, directions)
+        terms = self._slopes(self.program.derivatives.row_slopes, self.rows, x, directions)
         if not all(len(term) > 1 or not term.any() for term in terms):
             raise InputError(
                 "The sandwich needs a log density for each row, and this model has one that is "
@@ -168,17 +188,41 @@ class ModelLikelihood(Likelihood):
         return Effort(
             iterations=60 if size > 200 else 500,
             lean=lean,
-            far=not single_peaked(self.program),
+            far=not self.program.has_single_peak,
             close=100 * CLOSE * self.n_obs if lean else CLOSE,
         )
 
-    def peak_at(self, summit: Summit, starts: tuple[Start, ...] = ()) -> Peak:
+    def peak_at(self, summit: Summit) -> Peak:
         """Read a summit on the natural scale."""
-        params = natural_at_edges(self, summit.x, summit.ends)
+        summit = centred(self, replace(summit, x=self.within_one_turn(summit.x)))
+        exact = self._at_integers(summit)
+        params = natural_at_edges(self, exact.x, exact.ends)
         for name, block in self.program.parameters.blocks.items():
-            if summit.walled[block].any():
-                params[name] = self._onto_data(params[name], summit.curvature.scale[block].min())
-        return Peak(params, summit.value, starts, summit.path, summit)
+            if exact.walled[block].any():
+                params[name] = self._onto_data(params[name], exact.curvature.scale[block].min())
+        return Peak(params, exact.value, path=summit.path, shape=summit)
+
+    def within_one_turn(self, x: Array, near: Array | None = None) -> Array:
+        """Turn each angle into the range of its prior, or to within half a turn of `near`."""
+        parameters, x = self.program.parameters, x.copy()
+        for name, begins in parameters.angles.items():
+            block, free = parameters.blocks[name], np.isnan(self.fixed.get(name, begins * np.nan))
+            x[block] = unwrapped(x[block], begins[free] + TURN / 2 if near is None else near[block])
+        return x
+
+    def _at_integers(self, summit: Summit) -> Summit:
+        """Hold each whole number at the better of the two beside the summit, and climb again."""
+        held = np.zeros(self.space.size, dtype=bool)
+        for name in (v.name for v in self.variables if v.kind == "integer"):
+            own = np.isin(np.arange(len(held)), self.program.parameters.blocks[name])
+            params, held = natural_at_edges(self, summit.x, summit.ends), held | own
+            sides = (params | {name: whole(params[name])} for whole in (np.floor, np.ceil))
+            starts = [visit(self, np.where(own, self.coordinates(p), summit.x)) for p in sides]
+            effort, scale = replace(self.effort, lean=False, held=held), summit.curvature.scale
+            climbs = [maximise(self, s.x, effort, scale) for s in starts if s.value > -np.inf]
+            best = max(climbs, key=lambda climb: climb.value, default=summit)
+            summit = replace(best, ends=np.where(own, summit.ends, best.ends))
+        return summit
 
     def _onto_data(self, values: Array, scale: float) -> Array:
         """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
@@ -188,14 +232,22 @@ class ModelLikelihood(Likelihood):
         return np.where(np.isclose(nearest, values, rtol=1e-12, atol=0), nearest, values)
 
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        from pmmle.graph.starts import search_model
-
         if near is None or near.shape is None or not np.isfinite(self.value(near.shape.x)):
-            # Hundreds of these are run, so only a mixture gets more than one start.
-            return search_model(self, rng, starts=5 if has_mixture(self.program) else 1)
-        if point := quick_climb(self, near.shape.x, near.shape.frame()):
-            return Peak(natural_at_edges(self, point.x, near.shape.ends), point.value)
-        return self.peak_at(maximise(self, near.shape.x, self.effort, near.shape.curvature.scale))
+            return search_model(self, rng)
+        # A threshold has no slope to climb by, and its place changes with the data.
+        return (
+            search_model(self, rng)
+            if near.shape.flat
+            else self.climb_from(near.shape.x, near.shape)
+        )
+
+    def climb_from(self, x: Array, like: Summit) -> Peak:
+        """Climb to the nearest peak, whose shape is expected to be `like` a known one's."""
+        if not self.program.parameters.integers and (point := quick_climb(self, x, like.frame())):
+            return Peak(
+                natural_at_edges(self, self.within_one_turn(point.x), like.ends), point.value
+            )
+        return self.peak_at(maximise(self, x, self.effort, like.curvature.scale))
 
     def simulate(self, params: Values, rng: np.random.Generator) -> Values:
         return self.program.simulator(params, rng)
@@ -210,7 +262,7 @@ class ModelLikelihood(Likelihood):
                 "be fitted to the other's simulations. Declare them alike."
             )
         observed = {name: new.reshape(v.shape).astype(v.dtype) for (name, v), new in pairs}
-        return type(self)(self.program, observed)
+        return type(self)(self.program, self.first, self.starts, observed)
 
     def fingerprint(self) -> str:
         values = np.concatenate([[], *(v.ravel() for v in self.observed.values())]) + 0.0
@@ -239,12 +291,14 @@ class ModelLikelihood(Likelihood):
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
         names = non_centred_effects(self.program)
         cautions = [non_centred_advice(names)] if names else []
-        parameters = [v.name for v in self.variables if v.role == "parameter"]
-        limits = [peak.params[name][verdict.status[name] == BOUNDARY] for name in parameters]
-        on_wall = peak.shape is not None and peak.shape.walled.any()
-        if not on_wall and not np.isin(np.concatenate([[], *limits]), [-1, 0, 1]).all():
-            cautions.append("If only a prior's bound sets that limit, widen it.")
-        return cautions
+        return [*cautions, *islice(binding_bounds(self.program, peak.params, verdict.status), 3)]
+
+
+def _whole(values: Array) -> Array:
+    """Undo the rounding error of a trip through the coordinates."""
+    return np.where(
+        np.isclose(values, values.round(), rtol=1e-12, atol=1e-9), values.round(), values
+    )
 
 
 def _hidden_size(likelihood: ModelLikelihood) -> int:

@@ -1,6 +1,7 @@
 """All of a model's parameters as one flat vector."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -10,10 +11,11 @@ from pytensor.graph.replace import graph_replace
 from pmmle.errors import InputError
 from pmmle.graph.charts import chart_for
 from pmmle.graph.density import Density
+from pmmle.graph.integers import relaxed
 from pmmle.graph.roles import is_discrete
-from pmmle.graph.supports import Support, support_of
+from pmmle.graph.supports import Support, Supports
 from pmmle.graph.tensor import Tensor, depends_on, like
-from pmmle.likelihood import Array, Space, Values
+from pmmle.likelihood import TURN, Array, Space, Values
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,18 @@ class Parameters:
     Attributes
     ----------
     natural : dict
-        For each parameter's input in the density, its value as a graph of `x`.
+        For each parameter's input, its value as a graph of `x`.
     coordinates : tensor
         The inverse: `x` as a graph of those inputs.
     limits : list
-        Log indicators that keep fixed values within bounds that other parameters set.
+        Log indicators of what the charts allow and the priors do not: a hole in a support, and a
+        fixed value outside bounds that other parameters set.
     blocks : dict
         The indices in `x` of each parameter.
+    integers : dict
+        For the density's input of each free whole number, the real input that stands for it.
+    angles : dict
+        Where the turn begins, for each parameter that lies on a circle.
     """
 
     x: Tensor
@@ -38,45 +45,89 @@ class Parameters:
     coordinates: Tensor
     limits: list[Tensor]
     blocks: dict[str, Array]
+    supports: dict[str, Support]
+    integers: dict[Tensor, Tensor]
+    angles: Values
+
+    def in_x(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Express graphs of the parameters' natural values in the flat vector."""
+        return list(graph_replace(relaxed(outputs, self.integers), self.natural, strict=False))
 
 
-def parameters_of(density: Density, rvs: list[Tensor], start: Values, fixed: Values) -> Parameters:
+def parameters_of(
+    density: Density, rvs: list[Tensor], support_of: Supports, start: Values, fixed: Values
+) -> Parameters:
     """Lay the charts of `rvs`, which follow their parents, end to end."""
-    charts, bounds, limits = {}, {}, []
+    charts, bounds, limits, angles = {}, {}, [], {}
+    supports = {rv.name: support_of(rv) for rv in rvs}
     for rv in rvs:
-        name, shape = rv.name, start[rv.name].shape
+        name, shape, support = rv.name, start[rv.name].shape, supports[rv.name]
         held = fixed.get(name, np.full(shape, np.nan))
-        support = support_of(density.model, rv)
-        bounds[name] = [support.lower, support.upper]
-        if any(bound.owner or not hasattr(bound, "data") for bound in bounds[name]):
+        bounded = support.spreads or support
+        bounds[name] = [bounded.lower, bounded.upper]
+        if not all(isinstance(bound, pt.TensorConstant) for bound in bounds[name]):
             bounds[name] = density.in_inputs(bounds[name])
+        if support.spreads:
+            shape = (*shape[:-1], int(np.sqrt(2 * shape[-1])))
         lower, upper = (np.broadcast_to(b, shape) for b in density.at(bounds[name], start))
-        if is_discrete(rv):
+        moves = depends_on(bounds[name], density.free.values())
+        if name in fixed and is_discrete(rv):
             _check_possible(density, rv, held, start)
-        if name in fixed and depends_on(bounds[name], density.free.values()):
+        elif name in fixed and moves:
             value, (low, high) = density.free[name], bounds[name]
             limits.append(pt.switch((low <= value) & (value <= high), 0.0, -np.inf).sum())
-        elif name in fixed:
+        elif name in fixed and not support.spreads:
             _check_allowed(f"fixed[{name!r}]", held, support, lower, upper)
+        if support.has_holes:
+            limits += density.in_inputs([support.indicator()])
+        is_turn = support.kind == "box" and not moves and np.allclose(upper - lower, TURN)
+        if is_turn and _repeats(density, supports, name, start):
+            angles[name], lower, upper = lower, np.full(shape, -np.inf), np.full(shape, np.inf)
+            supports[name] = replace(support, log_density=None)
         charts[name] = chart_for(name, support, lower, upper, held)
 
     ends = np.cumsum([0, *(len(chart.floor) for chart in charts.values())])
     blocks = {name: np.arange(*ends[i : i + 2]) for i, name in enumerate(charts)}
     x = pt.vector("x", shape=(int(ends[-1]),), dtype="float64")
+    whole = (density.free[rv.name] for rv in rvs if is_discrete(rv) and len(blocks[rv.name]))
+    integers = {v: pt.tensor(v.name, dtype="float64", shape=v.type.shape) for v in whole}
     natural: dict[Tensor, Tensor] = {}
     inverses = [pt.zeros(0)]
     for first, last, (name, chart) in zip(ends, ends[1:], charts.items(), strict=False):
-        value = density.free[name]
-        own = chart.natural(x[first:last], *graph_replace(bounds[name], natural, strict=False))
+        value = integers.get(density.free[name], density.free[name])
+        own, back = (
+            chart.natural(x[first:last], *bounds[name]),
+            chart.coordinates(value, *bounds[name]),
+        )
+        if depends_on([own], density.model.basic_RVs):  # A user's transform read its inputs.
+            own, back = density.in_inputs([own, back])
+        own, back = relaxed([own, back], integers)
+        own = graph_replace(own, natural, strict=False)
         natural[value] = value.type.filter_variable(own.astype(value.dtype))
-        inverses.append(chart.coordinates(value, *bounds[name]))
+        inverses.append(back)
     nothing = np.zeros(0, dtype=bool)
     space = Space(
         floor=np.concatenate([nothing, *(chart.floor for chart in charts.values())]),
         ceiling=np.concatenate([nothing, *(chart.ceiling for chart in charts.values())]),
         simplexes=tuple(blocks[name][rows] for name, c in charts.items() for rows in c.simplexes),
     )
-    return Parameters(x, space, natural, pt.concatenate(inverses), limits, blocks)
+    coordinates = pt.concatenate(inverses)
+    return Parameters(x, space, natural, coordinates, limits, blocks, supports, integers, angles)
+
+
+def _repeats(density: Density, supports: dict[str, Support], name: str, start: Values) -> bool:
+    """Say whether the likelihood is the same a full turn further along a parameter."""
+    rng, point = np.random.default_rng(0), dict(start)
+    for other, values in start.items():
+        # At the start itself, a factor of 0 may hide the angle.
+        if values.dtype.kind == "f" and (other not in supports or supports[other].kind == "box"):
+            point[other] = values + rng.uniform(1e-3, 2e-3, values.shape) * (
+                np.abs(values) + (values == 0)
+            )
+    terms = list(density.terms.values())
+    here, further = (density.at(terms, point | {name: point[name] + k * TURN}) for k in (0, 1))
+    pairs = zip(here, further, strict=True)
+    return all(np.isfinite(a).all() and np.allclose(a, b, rtol=1e-11, atol=1e-11) for a, b in pairs)
 
 
 def _check_possible(density: Density, rv: Tensor, held: Array, start: Values) -> None:
@@ -98,8 +149,8 @@ def _check_allowed(where: str, values: Array, support: Support, lower: Array, up
         totals, whole = np.nansum(values, support.axis), ~np.isnan(values).any(support.axis)
         if (values < 0).any() or (totals > 1 + 1e-9).any() or (totals[whole] < 1 - 1e-9).any():
             raise InputError(f"{where} must be probabilities that sum to 1, not {values}.")
-    elif support.joint is not None and support.kind != "circular" and not np.isnan(values).any():
+    elif support.joint is not None and not np.isnan(values).any():
         joint = support.joint
         back = joint.backward(joint.forward(pt.as_tensor(values))).eval(mode="FAST_COMPILE")
-        if support.kind != "chain" and not np.allclose(back, values, atol=1e-9 * abs(values).max()):
+        if not np.allclose(back, values, atol=1e-9 * abs(values).max()):
             raise InputError(f"{where} breaks its prior's constraint ({support.kind}): {values}.")

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -21,9 +22,15 @@ from pmmle.graph.hidden.summing import Enumeration, enumerate_hidden
 from pmmle.graph.labels import describe, read_values
 from pmmle.graph.parameters import parameters_of
 from pmmle.graph.roles import assign_roles
+from pmmle.graph.search.concavity import has_single_peak
+from pmmle.graph.search.ranges import prior_draws
+from pmmle.graph.search.subsets import compile_subset
+from pmmle.graph.search.thresholds import Thresholds
 from pmmle.graph.simulation import Simulator
 from pmmle.graph.snapshot import initial_values, names_in
+from pmmle.graph.supports import supports_in
 from pmmle.graph.tensor import Tensor, distribution_name
+from pmmle.graph.traversal import is_constant
 from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.likelihood import Array, Values, Variable
 
@@ -49,12 +56,18 @@ class Program:
                     f"fixed= cannot hold {name!r}, which is a Deterministic. Declare it as a free "
                     "variable, or use fit.profile to see the likelihood along it."
                 )
-        self.fixed = read_values(fixed, free, "fixed")
-        self.roles = roles = assign_roles(model, latent, drop, self.fixed)
+        known = (rv.name for rv in model.free_RVs if is_constant(model, rv))
+        self.fixed = {name: self.start[name].astype(float) for name in known}
+        self.fixed |= read_values(fixed, free, "fixed")
+        support_of = supports_in(model, self.start)
+        self.roles = roles = assign_roles(model, support_of, latent, drop, self.fixed)
         self.dropped = tuple(names_in(drop, "drop", (p.name for p in model.potentials)))
-        self.start |= {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
+        held = {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
+        self.start = self.start | held
         self.density = density = density_of(model, roles, self.start)
-        self.parameters = parameters_of(density, roles.parameters, self.start, self.fixed)
+        self.parameters = parameters_of(
+            density, roles.parameters, support_of, self.start, self.fixed
+        )
         if self.parameters.space.size > MOST_COORDINATES:
             raise InputError(
                 f"The model has {self.parameters.space.size:,} parameters, past the limit of "
@@ -71,7 +84,7 @@ class Program:
         self.n_obs = self._count_rows()
         self.outputs = {rv.name: density.free[rv.name] for rv in roles.parameters} | derived
         self.variables = (
-            *(next(v for v in free if v.name == rv.name) for rv in roles.parameters),
+            *(self._describe_parameter(rv.name) for rv in roles.parameters),
             *map(self._describe_derived, derived, map(np.shape, sample[len(counted) :])),
         )
         self._elements: dict[str, Compiled | None] = {}
@@ -125,6 +138,12 @@ class Program:
             raise InputError("The model's observed data have no rows, so there is nothing to fit.")
         return total
 
+    def _describe_parameter(self, name: str) -> Variable:
+        variable = describe(self.model, name, self.start[name].shape)
+        if self.density.free[name] in self.parameters.integers:
+            return replace(variable, kind="integer")
+        return replace(variable, kind="angle") if name in self.parameters.angles else variable
+
     def _describe_derived(self, name: str, shape: tuple[int, ...]) -> Variable:
         rows = {shape[0] for shape in self.term_shapes if shape} | {self.n_obs}
         rows |= {len(values) for values in self.density.observed.values() if values.ndim}
@@ -133,8 +152,7 @@ class Program:
         return describe(self.model, name, shape, "per_row" if per_row else "derived")
 
     def in_x(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """Express graphs of the parameters' natural values in the flat vector."""
-        return list(graph_replace(list(outputs), self.parameters.natural, strict=False))
+        return self.parameters.in_x(outputs)
 
     def in_joint(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Express graphs in `vector`, which is `x` followed by any continuous hidden variables."""
@@ -167,23 +185,34 @@ class Program:
     @cached_property
     def generic(self) -> Array:
         """Coordinates near the start at which no two parameters coincide and none is 0."""
-        inputs, space = self.parameters.natural, self.parameters.space
-        start = [np.asarray(self.start[value.name], value.dtype) for value in inputs]
-        [x] = self.coordinates.bind(list(self.density.observed.values()))(*start)
-        x = np.nan_to_num(x, posinf=0.0, neginf=0.0)
+        space = self.parameters.space
+        x = np.nan_to_num(self.coordinates_of(self.start), posinf=0.0, neginf=0.0)
         noise = np.random.default_rng(0).uniform(0.3, 1, space.size) * (-1) ** np.arange(space.size)
         return np.asarray(x + noise * np.where(space.bounded, 0.5, 1e-2 * (1 + np.abs(x))))
 
-    def _enumerate(self) -> list[Enumeration]:
-        if not self.roles.discrete:
-            return []
-        values = self.natural.bind(list(self.density.observed.values()))(self.generic)
-        point = self.start | dict(zip(self.outputs, values, strict=True))
+    @cached_property
+    def generic_values(self) -> Values:
+        """Every free variable at `generic`, with the random effects near their start."""
+        point = self.start | self.values_at(self.generic)
         for rv in self.roles.continuous:
             point[rv.name] = (
                 point[rv.name] + np.random.default_rng(0).random(point[rv.name].shape) / 100
             )
-        return enumerate_hidden(self.density, self.roles.discrete, point)
+        return point
+
+    def _enumerate(self) -> list[Enumeration]:
+        discrete = self.roles.discrete
+        return enumerate_hidden(self.density, discrete, self.generic_values) if discrete else []
+
+    def values_at(self, x: Array) -> Values:
+        """Map the flat vector to the parameters and what is derived from them."""
+        values = self.natural.bind(list(self.density.observed.values()))(x)
+        return dict(zip(self.outputs, values, strict=True))
+
+    def coordinates_of(self, values: Values) -> Array:
+        """Map natural values to the flat vector. One on an edge is infinite."""
+        arguments = (np.asarray(values[v.name], v.dtype) for v in self.parameters.natural)
+        return self.coordinates.bind(list(self.density.observed.values()))(*arguments)[0]
 
     @cached_property
     def structure(self) -> Structure:
@@ -214,6 +243,22 @@ class Program:
     @cached_property
     def coordinates(self) -> Compiled:
         return self.compile(list(self.parameters.natural), [self.parameters.coordinates])
+
+    @cached_property
+    def has_single_peak(self) -> bool:
+        return not self.parameters.space.size or has_single_peak(self)
+
+    @cached_property
+    def prior_draws(self) -> Array:
+        return prior_draws(self)
+
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self)
+
+    @cached_property
+    def subset(self) -> Compiled | None:
+        return compile_subset(self.derivatives)
 
     @cached_property
     def simulator(self) -> Simulator:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import walk
-from pytensor.tensor.shape import Shape, Shape_i
 
 from pmmle.errors import InputError, listing
+from pmmle.graph.integers import sets_a_size
 from pmmle.graph.snapshot import names_in
-from pmmle.graph.supports import support_of
+from pmmle.graph.supports import Supports
 from pmmle.graph.tensor import Tensor
+from pmmle.graph.traversal import parents_of
 from pmmle.likelihood import Values
 
 
@@ -43,6 +43,7 @@ class Roles:
 
 def assign_roles(
     model: pm.Model,
+    support_of: Supports,
     latent: Iterable[Any] | None = None,
     drop: Iterable[Any] | None = None,
     fixed: Values | None = None,
@@ -56,9 +57,12 @@ def assign_roles(
     free = in_order(model, model.free_RVs)
     parents = {rv: parents_of(model, rv.owner.inputs) for rv in model.basic_RVs}
     direct = parents_of(model, potentials).union(*(parents[rv] for rv in model.observed_RVs))
-    bounds = {rv: _bound_parents(model, rv) if parents[rv] else set() for rv in free}
+    bounds: dict[Tensor, set[Tensor]] = {rv: set() for rv in free}
+    for rv in (rv for rv in free if parents[rv] and not is_discrete(rv)):
+        bounds[rv] = parents_of(model, [support_of(rv).lower, support_of(rv).upper])
 
-    hidden = {rv for rv in free if is_discrete(rv) or _is_imputed(model, rv)}
+    hidden = {rv for rv in free if is_discrete(rv) and not sets_a_size(model, rv, potentials)}
+    hidden |= {rv for rv in free if _is_imputed(model, rv)}
     # What only shapes other variables' distributions makes those variables hidden.
     seen = direct.union(*(parents[rv] for rv in hidden))
     if latent is None:
@@ -112,26 +116,6 @@ def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:
     for rv in place:
         add(rv)
     return list(ordered)
-
-
-def parents_of(model: pm.Model, tensors: Iterable[Tensor]) -> set[Tensor]:
-    """Return the nearest random variables whose values, not just shapes, `tensors` depend on."""
-    rvs = set(model.basic_RVs)
-
-    def inputs(variable: Tensor) -> list[Tensor]:
-        node = variable.owner
-        if node is None or variable in rvs or isinstance(node.op, Shape | Shape_i):
-            return []
-        return list(node.inputs)
-
-    return {variable for variable in walk(tensors, inputs) if variable in rvs}
-
-
-def _bound_parents(model: pm.Model, rv: Tensor) -> set[Tensor]:
-    if is_discrete(rv):
-        return set()
-    support = support_of(model, rv)
-    return parents_of(model, [support.lower, support.upper])
 
 
 def _is_imputed(model: pm.Model, rv: Tensor) -> bool:

@@ -11,7 +11,7 @@ from pmmle.errors import InputError, listing
 from pmmle.graph.compiling import without_c
 from pmmle.graph.density import Density
 from pmmle.graph.roles import Roles
-from pmmle.graph.tensor import Tensor, plain
+from pmmle.graph.tensor import Tensor, depends_on, distribution_name, plain
 from pmmle.likelihood import Array, Values
 
 
@@ -57,7 +57,9 @@ class Simulator:
 def prior_sampler(
     model: pm.Model, rvs: Sequence[Tensor]
 ) -> Callable[[np.random.Generator], Values]:
-    """Return a function that draws `rvs` from their priors; from improper ones it draws nothing."""
+    """Return a function that draws from their priors those of `rvs` that have a proper one."""
+    improper = [rv for rv in model.free_RVs if "flat" in str(distribution_name(rv))]
+    rvs = [rv for rv in rvs if not depends_on([rv], improper)]
     draw = _sampler([], [plain(rv) for rv in rvs])
 
     def sample(rng: np.random.Generator) -> Values:

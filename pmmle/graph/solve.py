@@ -7,12 +7,13 @@ import numpy as np
 import pymc as pm
 
 from pmmle.errors import InputError
+from pmmle.graph.bounds import check_priors
 from pmmle.graph.hidden.reading import check_sums
 from pmmle.graph.landscape import non_centred_advice, non_centred_effects
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.program import Program
+from pmmle.graph.search.starts import first_start, search_model
 from pmmle.graph.snapshot import by_name, names_in, snapshot
-from pmmle.graph.starts import search_model
 from pmmle.likelihood import Peak
 from pmmle.parallel import Runner
 
@@ -37,12 +38,16 @@ def solve_model(
         latent = names_in(latent, "latent", (rv.name for rv in model.free_RVs))
     drop = names_in(drop, "drop", (potential.name for potential in model.potentials))
     program = Program(snapshot(model), by_name(fixed, "fixed"), latent, drop, backend)
-    likelihood = ModelLikelihood(program)
+    likelihood = ModelLikelihood(
+        program, first_start(program, by_name(initvals, "initvals")), starts
+    )
     if likelihood.space.size > _MOST_WITH_EFFECTS and (names := non_centred_effects(program)):
         raise InputError(non_centred_advice(names))
-    peak = search_model(likelihood, rng, by_name(initvals, "initvals"), starts, runner)
+    peak = search_model(likelihood, rng, runner)
     with np.errstate(all="ignore"):
         if likelihood.laplace:
             likelihood.laplace.check(peak.shape.x, [rv.name for rv in program.roles.continuous])
         check_sums(program, likelihood.joint, likelihood.joint_point(peak))
+        # Just inside any edge, since a density may vanish on its own bound.
+        check_priors(program, likelihood.natural(peak.shape.x))
     return likelihood, peak

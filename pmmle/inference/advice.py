@@ -1,5 +1,7 @@
 """The words that go with a verdict: which parameters, the cause, and a remedy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pmmle.errors import listing
@@ -33,29 +35,55 @@ _EXPLANATIONS = {
     ),
 }
 _NOT_CONVERGED = (
-    "Not converged: the search stopped at a point that could not be confirmed as a maximum. "
-    "Try initvals= nearer the answer or more starts=, and check the model for jumps or kinks."
+    "Not converged: the search stopped at a point that could not be confirmed as a maximum, so "
+    "the values are only where it ended. Try initvals= nearer the answer or more starts=, and "
+    "check the model for jumps or kinks."
 )
 
 
 def advice(likelihood: Likelihood, peak: Peak, verdict: Verdict) -> str:
     """Return what the user must know about a fit, or nothing when it is sound."""
     paragraphs = []
+    if not verdict.converged and not _names_where(likelihood, _having(UNBOUNDED, verdict)):
+        paragraphs.append(_NOT_CONVERGED)
+    if not peak.settled:
+        paragraphs.append(
+            f"A higher peak may exist: after {len(peak.starts)} starts, new peaks were still "
+            "appearing. Try more starts=, narrower priors, or initvals= near the answer."
+        )
     for status, explanation in _EXPLANATIONS.items():
         if names := _names_where(likelihood, _having(status, verdict)):
             paragraphs.append(f"{status.capitalize()}: {listing(names)}. {explanation}")
-    if not verdict.converged and not _names_where(likelihood, _having(UNBOUNDED, verdict)):
-        paragraphs.insert(0, _NOT_CONVERGED)
-    if verdict.converged and (names := _names_where(likelihood, _lacking(verdict))):
-        paragraphs.append(
-            f"No standard error for {listing(names)}: the likelihood has a corner at its maximum. "
-            "Use fit.confint() instead."
+    if spans := list(_flat_top(likelihood, verdict)):
+        names = _names_where(
+            likelihood, {n: np.isfinite(s[0]) for n, s in verdict.flat_top.items()}
         )
+        paragraphs.append(
+            f"Unidentified: {listing(names)}. The likelihood has a flat top: any value of "
+            f"{listing(spans)} is a maximum. The estimate is the middle. Use fit.confint() for "
+            "its uncertainty."
+        )
+    if verdict.converged and (names := _names_where(likelihood, _lacking(verdict))):
+        paragraphs.append(f"No standard error for {listing(names)}. Use fit.confint() instead.")
     return "\n".join([*paragraphs, *likelihood.cautions(peak, verdict)])
 
 
+def _flat_top(likelihood: Likelihood, verdict: Verdict) -> Iterator[str]:
+    for variable in likelihood.variables:
+        if variable.role == "parameter" and variable.name in verdict.flat_top:
+            lows, highs = verdict.flat_top[variable.name].reshape(2, -1)
+            for label, low, high in zip(variable.labels(), lows, highs, strict=True):
+                if high > low:
+                    digits = 3 + int(np.log10(1 + max(abs(low), abs(high)) / (high - low)))
+                    yield f"{label} between {low:.{digits}g} and {high:.{digits}g}"
+
+
 def _having(status: str, verdict: Verdict) -> Values:
-    return {name: marks == status for name, marks in verdict.status.items()}
+    """Mask the elements with a status, but for those on a flat top, which has its own words."""
+    return {
+        name: (marks == status) & np.isnan(verdict.flat_top.get(name, [np.nan])[0])
+        for name, marks in verdict.status.items()
+    }
 
 
 def _lacking(verdict: Verdict) -> Values:

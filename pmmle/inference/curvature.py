@@ -130,8 +130,9 @@ def _only_noise(
     length = np.minimum(0.01 * unit, 1e-4 / np.abs(gradient))
     for index in np.flatnonzero(suspects):
         step = np.where(np.arange(len(x)) == index, length, 0.0)
-        change = max(abs(objective.value(x + k * step) - value) for k in (-1, 1))
-        suspects[index] = change < 5e-6 and abs(value) < 1e8
+        changes = np.array([objective.value(x + k * step) - value for k in (-1, 1)])
+        # It changes nothing, or else it leaves a flat top, and so loses far more either way.
+        suspects[index] = (np.abs(changes).max() < 5e-6 or changes.max() < -1) and abs(value) < 1e8
     return np.asarray(suspects)
 
 

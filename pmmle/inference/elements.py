@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmmle.errors import unknown_name
+from pmmle.errors import InputError, unknown_name
 from pmmle.likelihood import Array, Values, Variable
 
 
@@ -26,6 +26,11 @@ class Elements:
             parts.append(array.reshape(size, *array.shape[split:])[indices])
         return np.concatenate(parts) if parts else np.empty((0,) * (1 + trailing))
 
+    def of_kind(self, variables: Sequence[Variable], kind: str) -> Array:
+        """Mask the chosen elements whose variable is of a `kind`, such as an angle."""
+        names = {variable.name for variable in variables if variable.kind == kind}
+        return np.array([name in names for name, _ in self.each()], dtype=bool)
+
     def each(self) -> list[tuple[str, int]]:
         return [(name, int(index)) for name, indices in self.runs for index in indices]
 
@@ -35,10 +40,15 @@ def select(variables: Sequence[Variable], var_names: str | Sequence[str] | None)
     by_name = {variable.name: variable for variable in variables}
     if var_names is None:
         var_names = [variable.name for variable in variables if variable.role != "per_row"]
+    if not np.iterable(var_names):
+        raise InputError(
+            f"var_names must be a name or a list of names, not {var_names!r}. Give other arguments "
+            "by keyword, as in confint(prob=0.95)."
+        )
     labels: list[str] = []
     runs: list[tuple[str, Array]] = []
     for wanted in [var_names] if isinstance(var_names, str) else var_names:
-        if wanted in by_name:
+        if isinstance(wanted, str) and wanted in by_name:
             whole = by_name[wanted].labels()
             labels += whole
             runs.append((wanted, np.arange(len(whole))))

@@ -60,6 +60,15 @@ class Estimate:
         return verdict
 
     @cached_property
+    def advice(self) -> str:
+        """The words of that warning."""
+        return advice(self.likelihood, self.peak, self.verdict)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.likelihood.notes + self.peak.notes
+
+    @cached_property
     def unbounded(self) -> bool:
         if self.verdict.converged:
             return False

@@ -13,11 +13,12 @@ from pmmle.errors import FitError, InputError, listing, unknown_name, warn
 from pmmle.inference.bootstrap import replicate_estimates
 from pmmle.inference.elements import Elements
 from pmmle.inference.estimate import Estimate
+from pmmle.inference.limits import Limit
 from pmmle.inference.maximiser import maximise
 from pmmle.inference.profile import Element, Profiler, Rest
 from pmmle.inference.terrain import Terrain, survey
 from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import FIXED, OK, Array, Likelihood
+from pmmle.likelihood import FIXED, OK, TURN, Array, Likelihood, unwrapped
 
 _METHODS = ("profile", "wald", "sandwich", "bootstrap")
 # A point of a profile that is this much above the fit belongs to another peak.
@@ -33,22 +34,34 @@ def confidence_limits(
     quantile = _quantile(prob)
     values, status = chosen.pick(estimate.peak.params), chosen.pick(estimate.verdict.status)
     limits = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1)
+    angles, integers = (
+        chosen.of_kind(estimate.likelihood.variables, k) for k in ("angle", "integer")
+    )
     if method == "profile":
         is_real = {
             n: np.full(np.shape(v), np.asarray(v).dtype.kind == "f")
             for n, v in estimate.peak.params.items()
         }
         free = (status != FIXED) & chosen.pick(is_real)
-        limits[free] = _profile_limits(
-            estimate, list(itertools.compress(chosen.each(), free)), quantile
-        )
+        elements = list(itertools.compress(chosen.each(), free))
+        limits[free] = _profile_limits(estimate, elements, prob)
+        if estimate.has_finite_top and (lost := free & np.isnan(limits).any(axis=1)).any():
+            warn(
+                f"A limit of {listing(itertools.compress(chosen.labels, lost))} is NaN: on the way "
+                "to it, the likelihood became infinite or could not be maximised over the other "
+                "parameters. See fit.profile, or use method='bootstrap'."
+            )
     elif method == "bootstrap":
         # Replicates drawn on a boundary or a ridge say nothing about that element's spread.
-        replicates = replicate_estimates(estimate, chosen, draws, seed)[:, status == OK]
+        replicates = replicate_estimates(estimate, chosen, draws, seed)
+        replicates = np.where(angles, unwrapped(replicates, values), replicates)[:, status == OK]
         limits[status == OK] = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0).T
     else:
         se = chosen.pick(estimate.standard_errors("observed" if method == "wald" else method))
         limits[status == OK] = (values[:, None] + np.outer(se, [-quantile, quantile]))[status == OK]
+    # An angle about which the data say too little may lie anywhere on the circle.
+    limits[angles] = limits.clip(values[:, None] - TURN / 2, values[:, None] + TURN / 2)[angles]
+    limits[integers] = np.c_[np.ceil(limits[:, 0] - 1e-6), np.floor(limits[:, 1] + 1e-6)][integers]
     return limits
 
 
@@ -58,12 +71,15 @@ def _quantile(prob: float) -> float:
     return NormalDist().inv_cdf((1 + prob) / 2)
 
 
-def _profile_limits(estimate: Estimate, elements: Sequence[Element], quantile: float) -> Array:
+def _profile_limits(estimate: Estimate, elements: Sequence[Element], prob: float) -> Array:
     if not elements or not estimate.has_finite_top:
         return np.full((len(elements), 2), np.nan)
     likelihood, terrain = estimate.likelihood, estimate.examination.shape
+    # The best whole number lies a little below the peak of the smooth likelihood through it.
+    rounded = any(variable.kind == "integer" for variable in likelihood.variables)
+    below = terrain.value - estimate.peak.loglik if rounded else 0.0
     for _ in range(3):
-        job = partial(_both_limits, likelihood, terrain, quantile)
+        job = partial(_both_limits, likelihood, terrain, estimate.peak.rivals, prob, below)
         results = estimate.runner.map(job, elements, "Profiling")
         best = max((rest for _, rest in results), key=lambda rest: rest.loglik)
         if best.loglik < terrain.value + _HIGHER + 2 * terrain.shortfall:
@@ -73,11 +89,19 @@ def _profile_limits(estimate: Estimate, elements: Sequence[Element], quantile: f
 
 
 def _both_limits(
-    likelihood: Likelihood, terrain: Terrain, quantile: float, element: Element
+    likelihood: Likelihood,
+    terrain: Terrain,
+    rivals: Sequence[Array],
+    prob: float,
+    below: float,
+    element: Element,
 ) -> tuple[list[float], Rest]:
-    profiler = Profiler(likelihood, terrain, [element])
-    (lower, below), (upper, above) = (profiler.limit(side, quantile) for side in (-1, 1))
-    return [lower, upper], max(below, above, key=lambda rest: rest.loglik)
+    profiler = Profiler(likelihood, terrain, [element], rivals)
+    # At an edge that the data set, the deviance is chi-squared with 2 degrees of freedom.
+    cutoff = -2 * np.log1p(-prob) if profiler.rests_on_data() else _quantile(prob) ** 2
+    sides = [Limit(profiler, side, np.sqrt(cutoff + 2 * below)) for side in (-1, 1)]
+    limits = [side.find() for side in sides]
+    return limits, max((side.highest for side in sides), key=lambda rest: rest.loglik)
 
 
 def _report_higher(estimate: Estimate, rest: Rest) -> Terrain:
@@ -136,7 +160,7 @@ def profile_grid(
 def _axis(profiler: Profiler, quantile: float, count: int) -> Array:
     """Span the interval, with the estimate on the grid. An open side mirrors the other."""
     centre, unit = profiler.top.values[0], profiler.unit()
-    spans = np.abs([profiler.limit(side, quantile)[0] - centre for side in (-1, 1)])
+    spans = np.abs([Limit(profiler, side, quantile).find() - centre for side in (-1, 1)])
     spans = np.where(spans.sum() == 0, unit, spans)
     closed = spans[np.isfinite(spans) & (spans > 0)]
     spans = np.where(np.isfinite(spans), spans, closed.max() if len(closed) else 3 * unit)

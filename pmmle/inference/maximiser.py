@@ -7,7 +7,7 @@ import numpy as np
 
 from pmmle.inference.curvature import Curvature, blur, measure
 from pmmle.inference.probes import escape, jitter, leap, noticeable, settle_numb
-from pmmle.inference.rough import obstacles, scramble
+from pmmle.inference.rough import obstacles, poles, scramble, units
 from pmmle.inference.steps import (
     FARTHEST,
     Point,
@@ -18,7 +18,7 @@ from pmmle.inference.steps import (
     rounding,
     visit,
 )
-from pmmle.likelihood import Array, Objective
+from pmmle.likelihood import Array, Objective, Space
 
 # Squared distances to the maximum, in standard errors: from which a Hessian still serves, and
 # at which a profile's or a bootstrap's point has arrived.
@@ -27,6 +27,8 @@ CLOSE, _ARRIVED = 1e-14, 1e-11
 EXACT_FIT = 0.2
 # Drift is judged over this many iterations.
 _WINDOW = 12
+# Of a climb that failed, at most this many coordinates are tested for an infinite density.
+_MOST_SUSPECTS = 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Summit:
         Coordinates that rest against impossible values, or on a corner.
     origin : array
         Where the climb began or, if it drifts, where it was a little while ago.
+    flat : tuple of pairs of arrays
+        If the summit is a flat top, the two ends of each way across it.
     """
 
     x: Array
@@ -65,7 +69,11 @@ class Summit:
     kinked: Array
     path: Array
     origin: Array
-    evaluations: int
+    flat: tuple[tuple[Array, Array], ...] = ()
+
+    @property
+    def is_rough(self) -> bool:
+        return bool((self.walled | self.kinked).any())
 
     @property
     def doubt(self) -> float:
@@ -79,12 +87,25 @@ class Summit:
     def frame(self) -> Frame | None:
         """Return the frame of this summit, unless it is no smooth maximum."""
         curvature = self.curvature
-        if self.outcome != "converged" or (self.walled | self.kinked).any():
+        if self.outcome != "converged" or self.is_rough:
             return None
         # Beside a ridge, a faint curvature is more likely false than real.
         curved = curvature.strengths > (1e-6 if (curvature.strengths < 1e-12).any() else 0)
         axes = curvature.directions[:, curved] / np.sqrt(curvature.strengths[curved])
         return Frame(axes, curvature.scale, self.ends)
+
+    def basis(self, space: Space) -> Array:
+        """Return axes for climbs from elsewhere: about a standard error long, and all of them."""
+        curvature, bounded = self.curvature, space.bounded
+        # Where the likelihood is level or runs off, a coordinate's own size is the better unit.
+        unit = np.minimum(curvature.scale, np.where(bounded, 1.0, 1 + np.abs(self.x)))
+        if self.outcome != "converged" or (curvature.strengths <= 0).any():
+            return np.diag(unit)
+        axes = curvature.directions / np.sqrt(curvature.sizes)
+        axes = axes / np.abs(axes[bounded]).max(axis=0, initial=1.0)
+        if (curvature.strengths < 1e-12).any() or (np.abs(axes) > 1e6 * unit[:, None]).any():
+            return np.diag(unit)
+        return np.hstack([axes, np.diag(unit)[:, ~axes.any(axis=1)]])
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,8 @@ class Effort:
         See `CLOSE`. With many rows the curvature varies slowly, and this may be larger.
     rival : float
         The height of a known peak. A climb that is too slow ever to pass it gives up.
+    held : boolean array, optional
+        Coordinates that stay where they start.
     """
 
     iterations: int = 400
@@ -108,6 +131,7 @@ class Effort:
     far: bool = False
     close: float = CLOSE
     rival: float = -np.inf
+    held: Array | None = None
 
 
 def maximise(
@@ -138,18 +162,19 @@ def quick_climb(objective: Objective, x: Array, frame: Frame | None) -> Point | 
     return point if content else None
 
 
-class _Counted(Objective):
+class Counted(Objective):
     """Counts evaluations, a measure of work that does not depend on the machine."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective, self.space, self.calls = objective, objective.space, 0
+        self.objective, self.space = objective, objective.space
+        self.calls = self.gradients = 0
 
     def value(self, x: Array) -> float:
         self.calls += 1
         return self.objective.value(x)
 
     def gradient(self, x: Array) -> tuple[float, Array]:
-        self.calls += 2
+        self.calls, self.gradients = self.calls + 2, self.gradients + 1
         return self.objective.gradient(x)
 
     def information(self, x: Array, directions: Array) -> Array | None:
@@ -159,7 +184,7 @@ class _Counted(Objective):
 
 class _Climb:
     def __init__(self, objective: Objective, x: Array, effort: Effort, scale: Array | None) -> None:
-        self.objective, self.effort, self.origin = _Counted(objective), effort, x
+        self.objective, self.effort, self.origin = objective, effort, x
         self.here = visit(objective, x)
         self.scale = np.where(x == 0, 1.0, np.abs(x)) if scale is None else scale
         self.damping = 1.0 if scale is None else 0.0
@@ -178,19 +203,30 @@ class _Climb:
             outcome = self.give_up() if self.hopeless() else self.move()
             self.path.append(self.here.value)
             self.trail.append(self.here.x)
+        if (infinite := self.poles(outcome)).any():
+            outcome, self.walled = "unbounded", infinite
         if outcome == "drifting":
             self.ends = settle_numb(self.objective, self.here, self.gradient, self.curvature)[1]
         return Summit(
             *(self.here.x, self.here.value, self.gradient, self.curvature, outcome),
             *(self.ends, self.walled, self.kinked, np.array(self.path), self.origin),
-            self.objective.calls,
         )
+
+    def poles(self, outcome: str) -> Array:
+        suspects = self.walled | (self.curvature.numb & (np.abs(self.gradient) > 1e-2))
+        if outcome != "converged" and len(suspects) <= _MOST_SUSPECTS:
+            suspects = self.movable()
+        return poles(self.objective, self.here, self.gradient, suspects)
+
+    def movable(self) -> Array:
+        movable = self.objective.space.movable(self.here.x)
+        return movable if self.effort.held is None else movable & ~self.effort.held
 
     def look(self) -> None:
         x = self.here.x
         value, gradient = self.objective.gradient(x)
         self.gradient = np.nan_to_num(gradient, posinf=0.0, neginf=0.0)
-        self.free = self.objective.space.movable(x) & ~self.walled & ~self.kinked
+        self.free = self.movable() & ~self.walled & ~self.kinked
         self.curvature = measure(self.objective, x, value, self.gradient, self.free, self.scale)
         self.scale = self.curvature.scale
 
@@ -270,7 +306,9 @@ class _Climb:
         return None
 
     def scramble(self) -> None:
-        free = self.objective.space.movable(self.here.x) & ~self.curvature.numb
+        curvature = self.curvature
+        free = self.movable() & ~(curvature.numb & self.objective.space.bounded)
+        self.scale = units(self.objective, self.here, self.scale, free & (curvature.diagonal == 0))
         here = scramble(self.objective, self.here, np.diag(self.scale)[:, free])
         self.here, self.walled, self.kinked = obstacles(self.objective, here, free, self.scale)
         self.scrambled_at, self.damping = self.here.value, 0.0

@@ -7,7 +7,6 @@ from pmmle.inference.steps import Point, rounding, stretch, visit
 from pmmle.likelihood import Array, Objective
 
 _LENGTHS = 4.0 ** np.arange(-8, 10)
-_GRID = 400
 
 
 def noticeable(value: float) -> float:
@@ -128,31 +127,4 @@ def escape(objective: Objective, here: Point, curvature: Curvature, far: bool) -
                     break
         if best is not here and _really_higher(objective, best, here):
             return best
-    stepped = (curvature.numb | level.any(axis=1)) & (curvature.diagonal == 0)
-    for index in np.flatnonzero(stepped & far)[:5].tolist():
-        if (best := _scan(objective, here, index)).value > here.value + 1e3 * noticeable(
-            here.value
-        ):
-            return best
     return here
-
-
-def _scan(objective: Objective, here: Point, index: int) -> Point:
-    """Search a fine grid along a coordinate in which the likelihood may be a step function."""
-    if objective.space.ceiling[index]:
-        shares = np.linspace(0, 1, _GRID + 2)[1:-1]
-        places = np.log(shares / (1 - shares))
-    elif objective.space.floor[index]:
-        places = here.x[index] + np.log(np.linspace(0, 4, _GRID + 1)[1:])
-    else:
-        places = here.x[index] + max(abs(here.x[index]), 10.0) * np.linspace(-2, 2, _GRID)
-
-    def at(place: float) -> Point:
-        return visit(objective, np.where(np.arange(len(here.x)) == index, place, here.x))
-
-    if all(
-        abs(at(place).value - here.value) < noticeable(here.value)
-        for place in places[:: _GRID // 8]
-    ):
-        return here
-    return max(map(at, places), key=lambda point: point.value)

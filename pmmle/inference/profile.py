@@ -11,10 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.inference.curvature import blur
 from pmmle.inference.maximiser import Effort, Frame, maximise, quick_climb
-from pmmle.inference.probes import jitter, walk
-from pmmle.inference.steps import Point, rounding, visit
+from pmmle.inference.probes import walk
+from pmmle.inference.steps import Point, bfgs, visit
 from pmmle.inference.terrain import Terrain
 from pmmle.inference.verdict import natural_at_edges
 from pmmle.likelihood import Array, Likelihood, Objective
@@ -22,9 +21,7 @@ from pmmle.likelihood import Array, Likelihood, Objective
 type Element = tuple[str, int]
 
 # A spring's give, as a share of the scale on which the profile changes.
-_GIVE = 0.1
-# A profile that is still low this many times its first step away never crosses.
-_NEVER = 1e7
+GIVE = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,12 @@ class _Sprung(Objective):
     def strain(self, values: Array) -> Array:
         return np.asarray((values - self.targets) / self.give)
 
+    def axes(self, x: Array, own: Array) -> Array:
+        """Shorten the likelihood's `own` axes by as much as the springs stiffen them."""
+        stiff = np.nan_to_num(self.read(x)[1] / self.give[:, None] @ own)
+        _, stretches, turn = np.linalg.svd(stiff, full_matrices=False)
+        return np.asarray(own + own @ turn.T * (1 / np.sqrt(1 + stretches**2) - 1) @ turn)
+
     def value(self, x: Array) -> float:
         return self.likelihood.value(x) - float(np.sum(self.strain(self.read(x)[0]) ** 2)) / 2
 
@@ -77,11 +80,15 @@ class _Sprung(Objective):
 
 @dataclass(frozen=True)
 class Profiler:
-    """Walks the profile of one or two elements, each point starting from a neighbour."""
+    """Walks the profile of one or two elements, each point starting from a neighbour.
+
+    `rivals` are the coordinates of other high peaks, whose slopes may take the profile over.
+    """
 
     likelihood: Likelihood
     terrain: Terrain
     elements: Sequence[Element]
+    rivals: Sequence[Array] = ()
 
     @cached_property
     def top(self) -> Rest:
@@ -89,6 +96,14 @@ class Profiler:
         return Rest(
             x, self._values(x, self.terrain.ends), self.terrain.value, slopes, self.terrain.frame
         )
+
+    @cached_property
+    def rival_tops(self) -> list[Rest]:
+        top, still = self.top, np.zeros(self.likelihood.space.size)
+        return [
+            Rest(x, self._values(x, still), self.likelihood.value(x), top.slopes, None)
+            for x in self.rivals
+        ]
 
     def _values(self, x: Array, ends: Array) -> Array:
         natural = natural_at_edges(self.likelihood, x, ends)
@@ -100,6 +115,8 @@ class Profiler:
         x, frame = self._predict(sprung, start)
         if frame and (point := quick_climb(sprung, x, frame)):
             x, ends, frame = point.x, frame.ends, start.frame
+        elif self.terrain.kinked:
+            x, ends = self._along_kinks(sprung, x).x, np.zeros(len(x))
         else:
             summit = maximise(sprung, x, Effort(iterations=60), self.terrain.scale)
             if summit.outcome == "unbounded":
@@ -108,17 +125,21 @@ class Profiler:
         values = self._values(x, ends) if ends.any() else sprung.read(x)[0]
         return Rest(x, values, self.likelihood.value(x), sprung.strain(values) / give, frame)
 
+    def _along_kinks(self, sprung: _Sprung, x: Array) -> Point:
+        """Climb by BFGS alone, begun afresh until it gains no more. A kink has no use for Hessians."""
+        here, axes = visit(sprung, x), self.terrain.axes
+        for _ in range(8):
+            before = here.value
+            here = bfgs(sprung, here, sprung.axes(here.x, axes), 50 + 30 * len(x), enough=1e-7)[0]
+            if here.value < before + 1e-5:
+                break
+        return here
+
     def _predict(self, sprung: _Sprung, start: Rest) -> tuple[Array, Frame | None]:
         """Let the quadratic picture suggest where to start, and axes that include the springs."""
         if start.frame is None:
             return start.x, None
-        values, rows = sprung.read(start.x)
-        axes, stiff = (
-            start.frame.axes,
-            np.nan_to_num(rows / sprung.give[:, None] @ start.frame.axes),
-        )
-        _, stretches, turn = np.linalg.svd(stiff, full_matrices=False)
-        axes = axes + axes @ turn.T * (1 / np.sqrt(1 + stretches**2) - 1) @ turn
+        (values, rows), axes = sprung.read(start.x), sprung.axes(start.x, start.frame.axes)
         force = -sprung.strain(values) / sprung.give + start.slopes
         guess = axes @ (force @ rows @ axes)
         guess /= np.abs(guess[sprung.space.bounded] / 4).max(initial=1.0)
@@ -127,7 +148,7 @@ class Profiler:
 
     def reach(self, start: Rest, values: Array, unit: Array) -> Rest | None:
         """Return the point of the profile at exactly `values`."""
-        give, rest = _GIVE * unit / 3, start
+        give, rest = GIVE * unit / 3, start
         for _ in range(8):
             found = self.pull(rest, values - rest.slopes * give**2, give)
             if found is None:
@@ -153,72 +174,12 @@ class Profiler:
                 guess = max(guess, abs(self.likelihood.element(inward.x, *element)[0] - value))
         return float(guess or abs(value) or 1.0)
 
-    def limit(self, side: float, wanted: float) -> tuple[float, Rest]:
-        """Find where the root of the deviance reaches `wanted`, below or above the estimate.
-
-        Also returns the highest point met on the way.
-        """
-        with np.errstate(all="ignore"):
-            return self._limit(side, wanted)
-
-    def _limit(self, side: float, wanted: float) -> tuple[float, Rest]:
-        """Run Newton's method on the root of the deviance, kept within a bracket."""
-        top = best = inside = start = self.top
-        centre, first = top.values[0], self.unit()
-        aim, give, outside, error = centre + side * wanted * first, first, side * np.inf, np.inf
-        for _ in range(80):
-            gives = np.array([_GIVE * give])
-            rest = self.pull(start, aim - start.slopes * gives**2, gives)
-            if rest is None:
-                return np.nan, best
-            if np.isinf(outside) and self._is_noise(rest):
-                return side * np.inf, best
-            best = max(best, rest, key=lambda point: point.loglik)
-            value, fall = rest.values[0], -side * rest.slopes[0]
-            root = np.sqrt(max(2 * (top.loglik - rest.loglik), 0.0))
-            # At the end of the element's range, the force is that of the constraint.
-            pinned = abs(value - aim) > give / 2 and self._is_at_end(rest)
-            unit = root / fall if fall > 0 and root > 1e-4 and not pinned else np.inf
-            if abs(root - wanted) < 1e-4 and np.isfinite(unit):
-                return value + side * (wanted - root) * unit, best
-            if root > wanted:
-                outside = value
-            elif pinned and side * (aim - value) > 0:
-                return value, best
-            else:
-                inside = rest
-
-            here = inside.values[0]
-            gone, width = max(abs(here - centre), first), abs(outside - here)
-            if gone > _NEVER * first and np.isinf(outside):
-                return side * np.inf, best
-            if width <= 4 * abs(np.spacing(here)) + 1e-9 * min(abs(here), abs(here - centre)):
-                return here, best
-            aim, start = value + side * min((wanted - root) * unit, 9 * gone), rest
-            slow = np.isfinite(width) and abs(root - wanted) > 0.7 * error
-            if slow or not side * here < side * aim < side * outside:
-                aim, start, unit = here + side * min(width / 2, gone), inside, width
-            error = abs(root - wanted)
-            give = min(
-                max(abs(aim - start.values[0]), unit / 10 if unit < np.inf else 0), width, unit
-            )
-        return np.nan, best
-
-    def _is_noise(self, rest: Rest) -> bool:
-        """Say whether a shape has grown so large that its gamma functions cancel."""
-        grown = (rest.x > np.maximum(self.terrain.x + 1, 14)) & self.likelihood.space.scales
-        if not grown.any():
+    def rests_on_data(self) -> bool:
+        """Say whether the one element is held by nothing but an edge that the data set."""
+        terrain, [element] = self.terrain, self.elements
+        row = self.likelihood.element(terrain.x, *element)[1]
+        walls = terrain.walls[:, row @ terrain.walls != 0]
+        if np.linalg.norm(row @ terrain.inside) > 1e-6 * np.linalg.norm(row @ walls):
             return False
-        noise = jitter(self.likelihood, Point(rest.x, rest.loglik))
-        return noise > 1e-6 + 100 * (
-            blur(self.terrain.x, self.terrain.scale) + rounding(rest.loglik)
-        )
-
-    def _is_at_end(self, rest: Rest) -> bool:
-        """Say whether the element cannot go further the way that the spring pulls it."""
-        give = np.abs(1 / rest.slopes) / 3
-        further = self.pull(rest, rest.values - 3 * rest.slopes * give**2, give)
-        return further is None or bool(
-            np.abs(further.values - rest.values)
-            <= 4 * np.abs(np.spacing(rest.values)) + 1e-7 * give
-        )
+        beyond = (terrain.x + side * wall for wall in walls.T for side in (-1e-3, 1e-3))
+        return any(map(self.likelihood.is_edge_of_data, beyond))

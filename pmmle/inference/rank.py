@@ -11,7 +11,8 @@ def generic_dimension(likelihood: Likelihood, terrain: Terrain) -> int:
     """Count the directions that data could tell apart, were the parameters in general position."""
     space = likelihood.space
     # A maximum on an edge may hide a ridge that runs into that edge.
-    if not terrain.level.size and not terrain.edges.size:
+    redundant = max(terrain.level.shape[1] - len(terrain.flat), 0)
+    if not redundant and not terrain.edges.size:
         return space.dimension
     with np.errstate(all="ignore"):
         x = _generic_point(likelihood, terrain)
@@ -20,7 +21,12 @@ def generic_dimension(likelihood: Likelihood, terrain: Terrain) -> int:
         except InputError:
             rank = None
     # Nothing can be simulated from a potential: then what is level here counts as redundant.
-    return space.dimension - terrain.level.shape[1] if rank is None else rank
+    if rank is None:
+        return space.dimension - redundant
+    # A threshold moves the likelihood in steps, so its score is always 0.
+    ways = (high - low for low, high in terrain.flat)
+    steps = sum(not likelihood.gradient(x)[1] @ way for way in ways) if x is not None else 0
+    return min(rank + steps, space.dimension)
 
 
 def _generic_point(likelihood: Likelihood, terrain: Terrain) -> Array | None:

@@ -1,63 +1,198 @@
-"""Several starts, since a likelihood may have several peaks."""
+"""The search for the highest of several peaks: rounds of starts, until no new peak appears."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import batched
+from typing import NamedTuple, Protocol
 
-from pmmle.inference.maximiser import Summit
-from pmmle.likelihood import Array, Space, Start
+import numpy as np
+
+from pmmle.inference.maximiser import Counted, Effort, Summit, maximise
+from pmmle.inference.probes import calibrate
+from pmmle.inference.steps import SAME_HEIGHT, bfgs, holding, visit
+from pmmle.likelihood import Array, Objective, Start
 from pmmle.parallel import Runner
 
-# Starts are proposed a round at a time, so that the result does not depend on who runs them.
-_ROUND = 4
-# While starts disagree, go on to at least this many, and until the best was found three times.
-_ENOUGH, _MOST = 13, 41
-# No round begins once evaluations times their cost pass this: a few seconds' work.
-_WORK = 200_000_000
+# Starts are climbed a few at a time, so that the result does not depend on who runs them.
+_BATCH = 4
+# The leading peaks are the highest few, within this much log-likelihood of the best.
+_LEADERS, _MARGIN = 3, 10.0
+# Profiles look out for this many of the lower peaks.
+_RIVALS = 6
+# So many starts must have reached the best peak.
+_CONFIRMATIONS = 3
+# No round begins after this many starts, or once the evaluations times their cost pass a few
+# seconds' work. However costly a model is, it gets the least number of evaluations.
+_MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
+# Past exp(23), the gamma functions of a shape parameter are noise, which may look like a spike.
+_NOISY_LOG = 23.0
 
 
-def search(
-    climb: Callable[[Array, Summit | None], Summit],
-    space: Space,
-    first: Array,
-    propose: Callable[[Summit], Iterator[Array]],
-    starts: int | None,
-    cost: float,
-    spikes_are_spurious: bool,
-    runner: Runner,
-) -> tuple[Summit, tuple[Start, ...]]:
-    """Return the best summit, and where each start ended.
+class Proposal(NamedTuple):
+    """A start. Its `held` coordinates stay put until the others have adapted to them."""
 
-    `climb` takes a start and, for a quick try, the best summit so far. `cost` is that of one
-    evaluation, in cells of data. A spike of infinite likelihood is the answer for constant data,
-    but in a mixture it is never preferred to a proper maximum.
+    x: Array
+    held: Array | None = None
+
+
+@dataclass(frozen=True)
+class End:
+    """Where one start ended. Only a peak that was new and high has been measured, as a `summit`."""
+
+    x: Array
+    value: float
+    outcome: str
+    iterations: int
+    evaluations: int
+    summit: Summit | None = None
+
+    @property
+    def is_peak(self) -> bool:
+        return self.outcome in ("converged", "drifting")
+
+
+class Proposer(Protocol):
+    """What proposes starts. It counts the `evaluations` that it spends on screening them."""
+
+    @property
+    def evaluations(self) -> int: ...
+
+    def round(self, best: Summit, peaks: Sequence[End]) -> list[Proposal]: ...
+
+
+@dataclass(frozen=True)
+class Climber:
+    """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude."""
+
+    objective: Objective
+    effort: Effort
+    scales: list[Array]
+
+    def first(self, x: Array) -> End:
+        objective = Counted(self.objective)
+        with np.errstate(all="ignore"):
+            here = calibrate(objective, visit(objective, x), self.scales)
+        return _measured(maximise(objective, here.x, self.effort), objective.calls)
+
+    @np.errstate(all="ignore")
+    def further(self, best: Summit, heights: Sequence[float], start: Proposal) -> End:
+        """Climb by BFGS, which shows with no Hessian that a peak is known already, or is low."""
+        objective, basis = Counted(self.objective), best.basis(self.objective.space)
+        here, steps = visit(objective, start.x), 30 + 5 * len(start.x)
+        held = np.zeros(len(start.x), dtype=bool) if start.held is None else start.held
+        here = calibrate(objective, here, [block for block in self.scales if not held[block].any()])
+        if held.any():
+            here = bfgs(objective, here, holding(basis, held), steps // 5, 1e-2)[0]
+        close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
+        here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
+        known = [height for height in heights if abs(height - here.value) < SAME_HEIGHT]
+        if arrived and (known or here.value < best.value - _MARGIN):
+            outcome = best.outcome if best.value in known else "converged"
+            height = max(known, default=here.value)
+            return End(here.x, height, outcome, objective.gradients, objective.calls)
+        bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+        effort = replace(self.effort, iterations=self.effort.iterations // 5, rival=bar)
+        summit = maximise(objective, here.x, effort)
+        if summit.outcome == "stopped" and summit.value > bar + SAME_HEIGHT:
+            summit = maximise(objective, summit.x, self.effort, summit.curvature.scale)
+        return _measured(summit, objective.calls)
+
+
+def _measured(summit: Summit, evaluations: int) -> End:
+    return End(summit.x, summit.value, summit.outcome, len(summit.path) - 1, evaluations, summit)
+
+
+@dataclass
+class Search:
+    """The ends of all starts so far.
+
+    Attributes
+    ----------
+    is_spurious : callable
+        Says whether a spike of infinite likelihood should yield to a proper peak.
     """
-    summits = [climb(first, None)]
-    most = starts or _MOST
 
-    def best() -> Summit:
-        return _best(summits, space.scales, spikes_are_spurious)
+    climber: Climber
+    is_spurious: Callable[[Summit, Summit], bool]
+    ends: list[End] = field(default_factory=list)
 
-    def unsettled() -> bool:
-        work = cost * sum(summit.evaluations for summit in summits)
-        return len(summits) == 1 or (work < _WORK and not _settled(summits, best()))
+    def run(self, proposer: Proposer, starts: int | None, cost: float, runner: Runner) -> bool:
+        """Add rounds of starts, and say whether new peaks had stopped appearing by the end.
 
-    def rounds() -> Iterator[None]:
-        while len(summits) < most and (starts or unsettled()):
-            size = _ROUND if starts or cost * summits[0].evaluations * _ROUND < _WORK else 1
-            batch = islice(propose(best()), min(size, most - len(summits)))
-            quiet = Runner(runner.executor, progressbar=False)
-            for summit in quiet.map(partial(climb, rival=best()), batch, ""):  # type: ignore[call-arg]
-                summits.append(summit)
-                yield None
+        `starts` is their number in all, if that is given. `cost` is that of an evaluation.
+        """
+        most, settled = starts or _MOST_STARTS, starts == 1
+        budget = max(_WORK / cost, _LEAST_EVALUATIONS) + self.ends[0].evaluations
+        quiet = Runner(runner.executor, progressbar=False)
 
-    for _ in runner.track(rounds(), "Trying more starts", starts and starts - 1):
-        pass
-    winner = best()
-    if winner.outcome == "stopped" and winner is not summits[0]:
-        place = next(i for i, summit in enumerate(summits) if summit is winner)
-        summits[place] = winner = climb(winner.x, None)
-    return winner, tuple(Start(s.value, len(s.path) - 1, s.outcome) for s in summits)
+        def goes_on() -> bool:
+            spent = proposer.evaluations + sum(end.evaluations for end in self.ends)
+            return len(self.ends) < most and bool(starts or (not settled and spent < budget))
+
+        for _ in runner.track(iter(goes_on, False), "Trying more starts"):
+            before = len(self.ends)
+            proposals = proposer.round(self.best(), self._peaks())[: most - before]
+            for batch in batched(proposals, _BATCH):
+                heights = sorted({end.value for end in self.ends if end.is_peak})
+                self.ends += quiet.map(
+                    partial(self.climber.further, self.best(), heights), batch, ""
+                )
+            settled = self._is_settled(before)
+        # Where no other peak was ever seen, there is nothing to report.
+        return settled or len(self._peaks()) <= 1
+
+    def best(self) -> Summit:
+        """Return the highest summit; of equals the earliest, which is nearest the user's start."""
+        summits = [end.summit for end in self.ends if end.summit]
+        proper = [summit for summit in summits if summit.outcome in ("converged", "drifting")]
+        if proper:
+            peak, scales = max(proper, key=_height), self.climber.objective.space.scales
+            summits = [
+                summit
+                for summit in summits
+                if summit.outcome != "unbounded"
+                or not ((summit.x[scales] > _NOISY_LOG).any() or self.is_spurious(summit, peak))
+            ]
+        top = max(summits, key=_height)
+        equals = [summit for summit in summits if _same_height(summit, top)]
+        # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
+        return min(equals, key=lambda s: (s.outcome == "stopped", s.outcome != "drifting"))
+
+    def rivals(self) -> list[End]:
+        """Return the other peaks that are high enough to matter to a confidence interval."""
+        floor = self.best().value - _MARGIN / 2
+        return [end for end in self._peaks()[1 : 1 + _RIVALS] if end.value > floor]
+
+    def _leaders(self) -> list[End]:
+        """Return the first end on each leading peak, highest first."""
+        floor = self.best().value - _MARGIN
+        return [end for end in self._peaks()[:_LEADERS] if end.value > floor]
+
+    def records(self) -> tuple[Start, ...]:
+        return tuple(Start(end.value, end.iterations, end.outcome) for end in self.ends)
+
+    def _peaks(self) -> list[End]:
+        peaks: list[End] = []
+        for end in self.ends:
+            if end.is_peak and all(abs(end.value - p.value) > _tolerance(end, p) for p in peaks):
+                peaks.append(end)
+        return sorted(peaks, key=lambda end: -end.value)
+
+    def _is_settled(self, before: int) -> bool:
+        """Say whether the leading peaks were all known by half time, and before the last round."""
+        best, leaders = self.best(), self._leaders()
+        if best.outcome == "unbounded" or not leaders:
+            # A spike draws many starts, and may still hide a proper peak.
+            return before > 1
+        early = self.ends[: min(before, len(self.ends) // 2)]
+        hits = sum(abs(end.value - best.value) <= _tolerance(end, leaders[0]) for end in self.ends)
+        known = all(any(end is leader for end in early) for leader in leaders)
+        return known and hits >= _CONFIRMATIONS
+
+
+def _height(summit: Summit) -> float:
+    return np.inf if summit.outcome == "unbounded" else summit.value
 
 
 def _same_height(one: Summit, other: Summit) -> bool:
@@ -66,23 +201,6 @@ def _same_height(one: Summit, other: Summit) -> bool:
     return abs(one.value - other.value) < 1e-6 + min(2 * (one.doubt + other.doubt), 0.1)
 
 
-def _best(summits: list[Summit], scales: Array, spikes_are_spurious: bool) -> Summit:
-    """Return the highest summit; of equals the earliest, which is nearest the user's own start."""
-    proper = [summit for summit in summits if summit.outcome in ("converged", "drifting")]
-    # Past 1e10, the gamma functions of a shape parameter are noise, which may look like a spike.
-    trusted = [s for s in summits if s.outcome != "unbounded" or not (s.x[scales] > 23).any()]
-    pool = (proper if spikes_are_spurious else trusted) if proper else summits
-    top = max(pool, key=lambda summit: summit.value)
-    equals = [summit for summit in pool if _same_height(summit, top)]
-    # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
-    return min(
-        equals, key=lambda summit: (summit.outcome == "stopped", summit.outcome != "drifting")
-    )
-
-
-def _settled(summits: list[Summit], best: Summit) -> bool:
-    hits = sum(_same_height(summit, best) for summit in summits)
-    if best.outcome == "converged" and (best.curvature.strengths > 1e-12).all():
-        return hits == len(summits) > _ROUND or (hits >= 3 and len(summits) >= _ENOUGH)
-    # A plateau or a spike draws many starts, and may still hide a proper peak.
-    return hits == len(summits) >= _ENOUGH or (hits >= 3 and len(summits) >= 2 * _ENOUGH)
+def _tolerance(*ends: End) -> float:
+    """Return how far apart the heights of two ends on one peak may be."""
+    return SAME_HEIGHT + min(2 * sum(end.summit.doubt for end in ends if end.summit), 0.1)

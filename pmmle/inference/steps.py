@@ -1,5 +1,6 @@
 """One step uphill: damped Newton, or a run of L-BFGS where Hessians are dear."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from pmmle.likelihood import Array, Objective
 
 # Logs and logits stay within this, so that their squares and cubes stay finite.
 FARTHEST = 115.0
+# Two climbs that end within this much log-likelihood have reached the same peak.
+SAME_HEIGHT = 1e-3
 # No step multiplies a positive quantity by more than e to this power.
 _STRIDE = 4.0
 _DAMPINGS = np.append(10.0 ** np.arange(16, -26, -0.25), 0.0)
@@ -122,18 +125,25 @@ def bfgs(
     iterations: int,
     close: float = 0.0,
     noise: float = 0.0,
+    heights: Sequence[float] = (),
+    enough: float = 0.0,
 ) -> tuple[Point, bool]:
     """Run BFGS along the columns of `basis`, and say whether it came `close` to a maximum.
 
-    Its weak Wolfe search converges at kinks too (Lewis and Overton, 2013). SciPy's searches ask
-    for a small slope, which no point on a kink has.
+    Levelling off just under one of the `heights` of known peaks counts as close. At a kink the
+    slope never vanishes, so there it stops once a step promises less than `enough`. Its weak Wolfe
+    search converges at kinks too (Lewis and Overton, 2013). SciPy's searches ask for a small
+    slope, which no point on a kink has.
     """
     inverse, bounded = np.eye(basis.shape[1]), objective.space.bounded
     slope = objective.gradient(here.x)[1] @ basis
     slack, close = (10 * (rounding(here.value) + noise), close + 30 * noise**2) if close else (0, 0)
     for _ in range(iterations):
         way, short, long = inverse @ slope, 0.0, np.inf
-        if max(slope @ way, slope @ slope) <= close:
+        known = any(0 <= height - here.value < SAME_HEIGHT / 2 for height in heights)
+        if max(slope @ way, slope @ slope) <= close or slope @ way < (
+            2 * SAME_HEIGHT if known else enough
+        ):
             return here, True
         longest = _STRIDE / np.abs((basis @ way)[bounded]).max(initial=1e-9)
         length = min(1.0, longest)
@@ -157,6 +167,14 @@ def bfgs(
         inverse += half + half.T
         here, slope = Point(x, value), gradient @ basis
     return here, False
+
+
+def holding(basis: Array, held: Array) -> Array:
+    """Return the axes that remain of `basis` once the `held` coordinates cannot move."""
+    rows = basis[held & basis.any(axis=1)]
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    turn = np.linalg.qr(rows.T, mode="complete")[0][:, len(rows) :]
+    return np.where(held[:, None], 0.0, basis @ turn)
 
 
 def quasi_newton(objective: Objective, here: Point, curvature: Curvature | None) -> Point:

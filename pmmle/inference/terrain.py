@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmmle.errors import InputError
 from pmmle.inference.curvature import LEVEL, information, reach
 from pmmle.inference.maximiser import Frame, Summit
 from pmmle.inference.probes import jitter
-from pmmle.inference.steps import FARTHEST, Point, visit
+from pmmle.inference.steps import FARTHEST, Point, holding, visit
 from pmmle.likelihood import Array, Likelihood, Objective
 
 # A rise or fall in the log-likelihood that is beyond doubt.
@@ -26,6 +27,12 @@ class Terrain:
         The same directions at unit length, as those of the other kinds are.
     level, running, walls, edges : arrays
         Where the likelihood is level, rises for ever, becomes impossible, or meets a constraint.
+    flat : tuple of pairs of arrays
+        The ends of the level directions that are only a flat top.
+    infinite : bool
+        Whether the likelihood itself runs to infinity.
+    kinked : bool
+        Whether corners are all that is irregular here, so that `axes` span every direction.
     finite_limit : bool
         Whether the parameters run off while the likelihood stays bounded.
     shortfall : float
@@ -41,6 +48,9 @@ class Terrain:
     running: Array
     walls: Array
     edges: Array
+    flat: tuple[tuple[Array, Array], ...]
+    infinite: bool
+    kinked: bool
     converged: bool
     finite_limit: bool
     shortfall: float
@@ -59,7 +69,7 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
     endless = space.scales & (ends > 0)
     running = _units(curvature.scale, endless)
     level = _units(curvature.scale, curvature.numb & ~closed & ~endless)
-    axes = np.empty((space.size, 0))
+    axes, walls = np.empty((space.size, 0)), _units(curvature.scale, summit.walled)
 
     if summit.outcome == "unbounded":
         running = np.hstack([running, _units(curvature.scale, _collapsed(likelihood, summit))])
@@ -70,21 +80,39 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
             np.hstack([level, irregular]),
         )
     elif summit.outcome == "converged" and summit.kinked.any():
-        axes = _axes_from_scores(likelihood, summit)
+        scored = _axes_from_scores(likelihood, summit)
+        # With no standard error to give, a corner is a limit like any other.
+        axes = _split(likelihood, summit)[0] if scored is None else scored
+        walls = _units(curvature.scale, summit.walled | (summit.kinked & (scored is None)))
     elif summit.outcome == "converged":
         axes, irregular = _split(likelihood, summit)
         away = _way_out(likelihood, summit, irregular)
         running, level = np.hstack([running, away]), np.hstack([level, irregular])
+    if closed.any() and not summit.kinked.any():
+        steep = _steep(likelihood, summit)
+        axes, walls = holding(axes, steep), _units(curvature.scale, summit.walled | steep)
+    for low, high in summit.flat:
+        way = (high - low)[:, None] / np.linalg.norm((high - low) / curvature.scale)
+        if (
+            np.linalg.matrix_rank(np.hstack([level, way]) / curvature.scale[:, None], tol=1e-6)
+            > level.shape[1]
+        ):
+            level = np.hstack([level, way])
     return Terrain(
         x=summit.x,
         value=summit.value,
         ends=np.where(closed, ends, 0.0),
         axes=axes,
-        inside=_orthonormal(axes, curvature.scale) if axes.size else _rest(summit, running, level),
+        inside=_orthonormal(axes, curvature.scale)
+        if axes.size
+        else _rest(summit, running, level, walls),
         level=level,
         running=running,
-        walls=_units(curvature.scale, summit.walled),
+        walls=walls,
         edges=_units(curvature.scale, closed),
+        flat=summit.flat,
+        kinked=summit.kinked.any() and axes.shape[1] == space.dimension,
+        infinite=summit.outcome == "unbounded",
         converged=summit.outcome == "converged" and not running.size,
         finite_limit=summit.outcome in ("converged", "drifting") and bool(running.size),
         shortfall=summit.doubt,
@@ -99,9 +127,9 @@ def _units(scale: Array, mask: Array) -> Array:
     return units
 
 
-def _rest(summit: Summit, running: Array, level: Array) -> Array:
+def _rest(summit: Summit, *others: Array) -> Array:
     """Stand in for the curved directions where none could be measured."""
-    claimed = running.any(axis=1) | level.any(axis=1) | summit.walled | summit.curvature.numb
+    claimed = np.hstack(others).any(axis=1) | summit.curvature.numb
     return _units(summit.curvature.scale, ~claimed)
 
 
@@ -158,6 +186,23 @@ def _holds(objective: Objective, x: Array, axis: Array, step: float) -> bool:
     return False
 
 
+def _steep(objective: Objective, summit: Summit) -> Array:
+    """Mask the coordinates whose curvature is only the foot of a wall.
+
+    As a spread runs to 0, a tail becomes a hard limit of the data. A hundredth of a standard error
+    should cost next to nothing, and there it costs more than a whole one.
+    """
+    free = summit.curvature.directions.any(axis=1)
+    steps = _units(summit.curvature.scale / 100, free)
+
+    def is_steep(step: Array) -> bool:
+        return any(visit(objective, summit.x + k * step).value < summit.value - 1 for k in (-1, 1))
+
+    any_is = is_steep(steps @ np.random.default_rng(0).choice([-1.0, 1.0], free.sum()))
+    free[free] = [any_is and is_steep(step) for step in steps.T]
+    return np.asarray(free)
+
+
 def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:
     """Return an irregular direction along which the likelihood has risen and never falls."""
     x, scale = summit.x, summit.curvature.scale
@@ -199,16 +244,20 @@ def _collapsed(objective: Objective, summit: Summit) -> Array:
         calmer = x.copy()
         calmer[index] -= 5 * np.sign(x[index]) if space.ceiling[index] else -5
         blamed[index] = jitter(objective, visit(objective, calmer)) < noise / 100
+    blamed = blamed if blamed.any() else summit.walled
     return np.asarray(blamed if blamed.any() else bounded if bounded.any() else ~bounded)
 
 
-def _axes_from_scores(likelihood: Likelihood, summit: Summit) -> Array:
+def _axes_from_scores(likelihood: Likelihood, summit: Summit) -> Array | None:
     """Take the information from the spread of the rows' scores, since a kink has no curvature."""
     free = likelihood.space.movable(summit.x) & ~summit.walled & ~summit.curvature.numb
     units = _units(summit.curvature.scale, free)
-    products = likelihood.score_products(summit.x, units)
+    try:
+        products = likelihood.score_products(summit.x, units)
+    except InputError:
+        return None
     sizes = np.sqrt(products.diagonal())
     strengths, turn = np.linalg.eigh(np.nan_to_num(products / sizes / sizes[:, None]))
     if not strengths.min() > 1e-12:
-        return units * np.nan
+        return None
     return np.asarray(units / sizes @ turn / np.sqrt(strengths))

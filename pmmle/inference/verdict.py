@@ -16,6 +16,7 @@ from pmmle.likelihood import (
     OK,
     STATUS_DTYPE,
     UNBOUNDED,
+    UNCONVERGED,
     UNIDENTIFIED,
     Array,
     Likelihood,
@@ -56,10 +57,25 @@ class Examination:
                 status[name][varies & (status[name] == OK)] = UNIDENTIFIED
         for name, constant in self.likelihood.constants().items():
             status[name][constant] = FIXED
-        valid = terrain.converged or terrain.finite_limit
-        se = {name: np.where(valid & (status[name] == OK), spread[name], np.nan) for name in status}
-        converged = terrain.converged and terrain.value - self.peak.loglik < 1e-4
-        return Verdict(status, se, converged)
+        if terrain.infinite:
+            status = {name: np.where(s == OK, UNCONVERGED, s) for name, s in status.items()}
+        se = {name: np.where(status[name] == OK, spread[name], np.nan) for name in status}
+        verdict = Verdict(status, se, terrain.converged, self._flat_top())
+        # Another solver's peak must not lie below the one that was reached from it.
+        is_lower = self.peak.shape is None and terrain.value - self.peak.loglik > 1e-4
+        if terrain.infinite or terrain.finite_limit or (terrain.converged and not is_lower):
+            return verdict
+        return verdict.stopped_short()
+
+    def _flat_top(self) -> Values:
+        ends = [self.likelihood.natural(x) for pair in self.shape.flat for x in pair]
+        spans = {}
+        for name in self.peak.params if ends else ():
+            low, high = (
+                extreme([end[name] for end in ends], axis=0) for extreme in (np.min, np.max)
+            )
+            spans[name] = np.where(np.isclose(low, high, rtol=1e-9, atol=0), np.nan, [low, high])
+        return spans
 
     def _along_ridge(self) -> "Examination | None":
         """Examine an equally high point with other weights, if a straight move leads to one."""
@@ -99,18 +115,27 @@ class Examination:
             marks[np.isinf(at_edge[name]) & np.isfinite(near_edge[name])] = UNBOUNDED
 
     def _mark_ties(self, status: Values) -> None:
-        """Mark an element that rests on another and moves with it, as tied cutpoints do."""
+        """Mark elements that are equal and move together, but part on leaving an edge."""
+        terrain, rng = self.shape, np.random.default_rng(0)
         names = [v.name for v in self.likelihood.variables if v.role == "parameter"]
-        marks = np.concatenate([[], *(status[name].ravel() for name in names)]).astype(STATUS_DTYPE)
-        for tangents in self._tangents(self.shape.edges):
-            slopes = np.abs(np.vstack([tangents[n].reshape(status[n].size, -1) for n in names]))
-            for along in slopes.T:
-                moved = along > 0.999 * along.max()
-                if moved.any() and (marks[moved] == OK).all():
-                    marks[moved.argmax()] = BOUNDARY
+        if not terrain.edges.size or not names:
+            return
+        free = np.hstack([terrain.inside, terrain.level])
+        along = self.likelihood.tangents(terrain.x, free @ rng.uniform(1, 2, (free.shape[1], 1)))
+        at_edge = natural_at_edges(self.likelihood, terrain.x, terrain.ends)
+        opened = self.likelihood.natural(np.where(terrain.ends == 0, terrain.x, 0.0))
+        value, slope, apart = (
+            np.concatenate([np.ravel(each[name]) for name in names])
+            for each in (at_edge, along, opened)
+        )
+        order = np.argsort(value, kind="stable")
+        low, high = order[:-1], order[1:]
+        tied = np.isclose(value[low], value[high], rtol=1e-13, atol=0) & (apart[low] != apart[high])
+        tied &= np.isclose(slope[low], slope[high], rtol=1e-7, atol=0)
+        marks = np.isin(np.arange(len(value)), [low[tied], high[tied]])
         pieces = np.split(marks, np.cumsum([status[name].size for name in names]))
         for name, piece in zip(names, pieces, strict=False):
-            status[name][...] = piece.reshape(status[name].shape)
+            status[name][piece.reshape(status[name].shape) & (status[name] == OK)] = BOUNDARY
 
     def spread(self, root: Array) -> Values:
         """Return the standard errors that follow from a covariance ``root @ root.T``."""

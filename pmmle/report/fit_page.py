@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from pmmle.inference.advice import advice
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import FIXED, OK, Array, Variable
 from pmmle.report.numbers import MISSING, counted, fixed, rounded
@@ -30,14 +29,13 @@ def fit_page(estimate: Estimate, measures: Mapping[str, float]) -> list[Block]:
             )
         ),
         *_estimates(estimate),
-        *(Text(note, "muted") for note in (*likelihood.notes, *_starts_note(estimate))),
+        *(Text(note, "muted") for note in (*estimate.notes, *_starts_note(estimate))),
     ]
 
 
 def verdict_banners(estimate: Estimate) -> list[Block]:
     """Say whether the fit can be trusted, and if not, why and what to do."""
-    verdict = estimate.verdict
-    message = advice(estimate.likelihood, estimate.peak, verdict)
+    verdict, message = estimate.verdict, estimate.advice
     if not message:
         return [Banner("Converged: the estimates were checked to be a maximum.", "good")]
     if verdict.converged:

@@ -1,0 +1,70 @@
+"""What the priors' supports say of an estimate: that it lies within them, or is held back by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pmmle.errors import FitError
+from pmmle.likelihood import BOUNDARY, Values
+
+if TYPE_CHECKING:
+    from pmmle.graph.program import Program
+
+# A density that has fallen this far, in logs, may reach 0 by underflow alone.
+_UNDERFLOW = 25.0
+
+
+def check_priors(program: Program, params: Values) -> None:
+    """Refuse an estimate at which its prior has no density: its support was misread."""
+    density, point = program.density, program.start | params
+    for name, support in program.parameters.supports.items():
+        if support.log_density is None or not len(program.parameters.blocks[name]):
+            continue
+        graphs = density.in_inputs([support.log_density])
+        prior = density.function([density.free[name]], graphs, point)
+        inside, outside = program.start[name], params[name]
+        if inside.dtype.kind != "f" or (prior(outside)[0] > -np.inf).all():
+            continue
+        for _ in range(60):
+            middle = np.asarray((inside + outside) / 2)
+            is_inside = (prior(middle)[0] > -np.inf).all()
+            inside, outside = (middle, outside) if is_inside else (inside, middle)
+        if np.max(prior(program.start[name])[0] - prior(inside)[0]) < _UNDERFLOW:
+            raise FitError(
+                f"The likelihood is highest at {name} = {params[name].round(6)}, where that "
+                "variable's prior has no density, and its support could not be read. Give it a "
+                "prior with plain bounds, such as pm.Uniform or pm.Truncated."
+            )
+
+
+def binding_bounds(program: Program, params: Values, status: Values) -> Iterator[str]:
+    """Name each bound of a prior that the likelihood would pass, were it allowed to."""
+    density, point = program.density, program.start | params
+
+    def total(name: str, values: np.ndarray) -> float:
+        terms = density.at(list(density.terms.values()), point | {name: values})
+        return float(sum(np.sum(term) for term in terms))
+
+    for variable in program.variables:
+        name, support = variable.name, program.parameters.supports.get(variable.name)
+        if support is None or not (status[name] == BOUNDARY).any():
+            continue
+        if support.spreads:
+            yield f"The sd_dist of {name} has bounds. If one holds a spread back, widen it."
+        bounds = density.at(density.in_inputs([support.lower, support.upper]), point)
+        for side, word, bound in zip((-1, 1), ("lower", "upper"), bounds, strict=True):
+            resting = (status[name] == BOUNDARY) & (params[name] == bound)
+            if not resting.any():
+                continue
+            first = int(resting.argmax())
+            value, step = params[name].flat[first], side * 1e-6 * resting
+            inner, outer = (total(name, params[name] + k * step) for k in (-1, 1))
+            # Most bounds of 0 and 1 are the likelihood's own, as a probability's are.
+            if outer > inner or value not in (-1, 0, 1):
+                yield (
+                    f"{variable.labels()[first]} is held back by its prior's {word} bound, "
+                    f"{value:.12g}. If that is no real limit, widen the prior."
+                )

@@ -1,0 +1,125 @@
+"""Climbing a model's likelihood from its own start, and from others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmmle.errors import InputError, listing
+from pmmle.graph.labels import read_values
+from pmmle.graph.landscape import has_mixture
+from pmmle.graph.search.feasible import feasible_start
+from pmmle.graph.search.screening import Screen
+from pmmle.graph.snapshot import initial_values
+from pmmle.inference.maximiser import Summit
+from pmmle.inference.search import Climber, End, Search
+from pmmle.likelihood import Array, Peak, Values
+from pmmle.parallel import Runner
+
+if TYPE_CHECKING:
+    from pmmle.graph.likelihood import ModelLikelihood
+    from pmmle.graph.program import Program
+
+_QUIET = Runner(progressbar=False)
+
+
+@np.errstate(all="ignore")
+def search_model(
+    likelihood: ModelLikelihood, rng: np.random.Generator, runner: Runner = _QUIET
+) -> Peak:
+    """Climb from the first start, and from others unless there is proof of a single peak."""
+    program, logs = likelihood.program, likelihood.space.scales
+    first = feasible_start(likelihood, likelihood.first, rng)
+    scales = [block[logs[block]] for block in program.parameters.blocks.values()]
+    climber = Climber(likelihood, likelihood.effort, [block for block in scales if len(block)])
+    search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
+    # Even a concave likelihood's climb can stop short, and another start then helps.
+    is_proved = program.has_single_peak and search.best().outcome != "stopped"
+    settled = True
+    if len(first) and (likelihood.starts or 2 - is_proved) > 1:
+        screen = Screen(likelihood, first, rng)
+        settled = search.run(screen, likelihood.starts, likelihood.cost, runner)
+    best = search.best()
+    peak = likelihood.peak_at(best)
+    notes = _equal_peak(likelihood, peak, search.ends)
+    # Where peaks have mirror images, a lower one may well be in the other image's labels.
+    is_symmetric = bool(notes) or has_mixture(program)
+    ends = [] if is_symmetric else search.rivals()
+    rivals = tuple(likelihood.within_one_turn(end.x, near=peak.shape.x) for end in ends)
+    if best.outcome != "unbounded" and any(end.outcome == "unbounded" for end in search.ends):
+        notes += (
+            "This is the highest proper peak. Elsewhere the likelihood has an infinite spike.",
+        )
+    return replace(peak, starts=search.records(), rivals=rivals, settled=settled, notes=notes)
+
+
+def _is_spurious(likelihood: ModelLikelihood, spike: Summit, peak: Summit) -> bool:
+    """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
+    if spike.walled.any() or has_mixture(likelihood.program):
+        return True
+    if likelihood.laplace:
+        return False
+    there, here = (likelihood.rows(summit.x) for summit in (spike, peak))
+    gains = (high - low for high, low in zip(there, here, strict=True) if len(high))
+    return not any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
+
+
+def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tuple[str, ...]:
+    """Describe a separate peak of the same height, unless components have only traded places."""
+    best, space = peak.shape, likelihood.space
+    if (frame := best.frame()) is None or has_mixture(likelihood.program):
+        return ()
+    if frame.axes.shape[1] + np.count_nonzero(best.ends) < space.dimension:
+        return ()
+    errors = np.linalg.norm(frame.axes, axis=1)
+    for end in (end for end in ends if abs(end.value - best.value) < 1e-6):
+        x = likelihood.within_one_turn(end.x, near=best.x)
+        apart = (np.abs(x - best.x) > errors / 2) & (errors > 0)
+        if apart.any() and not likelihood.value((x + best.x) / 2) > best.value - 1e-2:
+            if (other := likelihood.climb_from(x, best)).loglik > peak.loglik - 1e-6:
+                return (
+                    f"An equally high peak lies at {listing(_differing(likelihood, peak, other))}. "
+                    "The data cannot choose between the two; a bound or initvals= can.",
+                )
+    return ()
+
+
+def _differing(likelihood: ModelLikelihood, peak: Peak, other: Peak) -> list[str]:
+    return [
+        f"{label} = {there:.6g}"
+        for v in likelihood.variables
+        if v.role == "parameter"
+        for label, here, there in zip(
+            v.labels(), peak.params[v.name].flat, other.params[v.name].flat, strict=True
+        )
+        if not np.isclose(here, there, rtol=1e-4, atol=0)
+    ]
+
+
+def first_start(program: Program, initvals: Mapping[str, Any]) -> Array:
+    """Return the coordinates of PyMC's initial point, or of the user's values."""
+    parameters = [variable for variable in program.variables if variable.role == "parameter"]
+    given = read_values(initvals, parameters, "initvals")
+    start: Values = program.start
+    if given or program.fixed:
+        # Variables that were not given may have priors, and so starts, that follow those given.
+        whole = {n: v for n, v in (given | program.fixed).items() if not np.isnan(v).any()}
+        follow = initial_values(program.model, whole)
+        start = {n: np.where(np.isfinite(follow[n]), follow[n], start[n]) for n in start}
+        start |= {n: np.where(np.isnan(v), start[n], v) for n, v in (given | program.fixed).items()}
+    x = program.coordinates_of(start)
+    reached = program.values_at(np.where(np.isnan(x), 0.0, x))
+    for name, values in given.items():
+        asked = ~np.isnan(values) & np.isnan(program.fixed.get(name, np.nan))
+        slack = 1e-6 * max(np.abs(values[asked]).max(initial=0.0), 1e-3)
+        if not np.allclose(reached[name][asked], values[asked], atol=slack, rtol=1e-4):
+            raise InputError(
+                f"initvals[{name!r}] is {values}, which its prior does not allow. Give a value on "
+                "the natural scale, within the prior's support."
+            )
+    # On an edge there is no slope to climb.
+    return np.nan_to_num(x, posinf=10.0, neginf=-10.0)

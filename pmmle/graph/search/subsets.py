@@ -1,0 +1,70 @@
+"""Starts from fits to a few rows. Some subsets miss every outlier, or lie in one component."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmmle.graph.compiling import Compiled, gradient_of
+from pmmle.graph.derivatives import Derivatives
+from pmmle.inference.maximiser import Counted, Summit
+from pmmle.inference.steps import Point, bfgs, holding, visit
+from pmmle.likelihood import Array, Objective, Space
+
+if TYPE_CHECKING:
+    from pmmle.graph.likelihood import ModelLikelihood
+
+_SUBSETS = 16
+# With more coefficients than this, hardly any subset is clean.
+_MOST_COEFFICIENTS = 12
+
+
+def compile_subset(derivatives: Derivatives) -> Compiled | None:
+    """Compile the log-likelihood of chosen rows, with its gradient."""
+    if derivatives.gradient is None:
+        return None
+    chosen = pt.lvector()
+    total = pt.concatenate([term.ravel() for term in derivatives.terms])[chosen].sum()
+    return derivatives.compile([chosen], [total, gradient_of(total, derivatives.vector)])
+
+
+class _Subset(Objective):
+    def __init__(self, space: Space, function: Callable[[Array], list[Array]]) -> None:
+        self.space, self._function = space, function
+
+    def value(self, x: Array) -> float:
+        return self.gradient(x)[0]
+
+    def gradient(self, x: Array) -> tuple[float, Array]:
+        try:
+            value, slopes = self._function(x)
+        except (np.linalg.LinAlgError, ValueError, ArithmeticError):
+            return -np.inf, x
+        return float(value) if np.isfinite(slopes).all() else -np.inf, slopes
+
+
+def subset_fits(
+    likelihood: ModelLikelihood, objective: Counted, best: Summit, rng: np.random.Generator
+) -> list[Point]:
+    """Fit the coefficients to as many rows as they number, and score each fit on all the rows."""
+    program, space, joint = likelihood.program, likelihood.space, likelihood.joint
+    size = int(np.sum(~space.bounded))
+    if program.effects or size > _MOST_COEFFICIENTS or best.outcome == "unbounded":
+        return []
+    rows = sum(map(len, joint.run(program.derivatives.rows, best.x)))
+    if rows < 2 * size or (function := program.subset) is None:
+        return []
+    basis = holding(best.basis(space), space.bounded) * np.sqrt(rows / size)
+    points = []
+    for _ in range(_SUBSETS):
+        chosen = rng.choice(rows, size, replace=False)
+        subset = Counted(_Subset(space, lambda x, rows=chosen: joint.run(function, x, rows)))  # type: ignore[misc]
+        x = bfgs(subset, visit(subset, best.x), basis, 10, 1e-3)[0].x
+        objective.calls += subset.calls
+        # A fit that ignores the outliers is good only with a spread that does too.
+        narrower = (visit(objective, x - shrink * space.scales) for shrink in (0, 1, 2))
+        points.append(max(narrower, key=lambda point: point.value))
+    return points
