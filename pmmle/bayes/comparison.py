@@ -12,7 +12,7 @@ from pmmle.bayes.analysis import Analysis
 from pmmle.errors import InputError, listing
 from pmmle.report.page import as_html, as_text
 from pmmle.result import Names
-from pmmle.storage import replacing
+from pmmle.storage import write_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,10 +83,7 @@ class Comparison:
         """
         from pmmle.report.comparison.document import document
 
-        with replacing(path) as draft:
-            draft.write_text(
-                document(self._analysis.title, self._analysis.full()), encoding="utf-8"
-            )
+        write_file(path, document(self._analysis.title, self._analysis.full()).encode())
 
     def __repr__(self) -> str:
         return as_text(self._analysis.brief())

@@ -15,7 +15,7 @@ from pathlib import Path
 from pmmle.cli.outcome import Job, Outcome, summary
 from pmmle.errors import InputError
 from pmmle.report.page import as_text, printable
-from pmmle.storage import replacing
+from pmmle.storage import destination, write_file
 
 AGREES, DISAGREES, FAILED, INTERRUPTED = 0, 1, 2, 130
 
@@ -74,10 +74,7 @@ def _check(files: Sequence[Path], report: Path | None) -> None:
     # The slip `pmmle --report models/*.py` would otherwise overwrite the first model.
     if report.suffix == ".py" or (report.exists() and any(map(report.samefile, files))):
         raise InputError(f"--report would overwrite {report}. Name an HTML file after --report.")
-    if report.is_dir() or not report.expanduser().resolve().parent.is_dir():
-        raise InputError(
-            f"--report needs the name of a file in a folder that exists, not {report}."
-        )
+    destination(report)
 
 
 def _run_all(options: argparse.Namespace) -> list[Outcome]:
@@ -132,8 +129,7 @@ def _write_report(path: Path, outcomes: Sequence[Outcome]) -> None:
     else:
         chapters = [(outcome.name, outcome.full) for outcome in outcomes]
         page = document(f"pmmle: {len(outcomes)} models", summary(outcomes), chapters)
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    write_file(path, page.encode())
     _say(f"Wrote {path}")
 
 

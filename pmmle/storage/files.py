@@ -3,24 +3,32 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pmmle.errors import InputError
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` only once it is complete."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+def destination(path: str | os.PathLike[str]) -> Path:
+    """Return the file that `path` stands for, or refuse what a new file must not replace."""
+    given = Path(path).expanduser()
+    if given.exists() and not given.is_file():
+        kind = "a folder" if given.is_dir() else "a pipe, a socket or a device"
+        raise InputError(f"{path} is {kind}. Give the name of an ordinary file to write.")
+    target = given.resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {target.parent}. Create it.")
+    return target
+
+
+def write_file(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+    """Write a draft beside `path`, which takes its place only once it is complete."""
+    target = destination(path)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pmmle-") as folder:
         draft = Path(folder, target.name)
-        yield draft
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # Some file systems report a full disk only now.
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -33,7 +33,7 @@ from pmmle.likelihood import (
     Verdict,
 )
 from pmmle.report.page import printable
-from pmmle.storage.files import replacing
+from pmmle.storage.files import write_file
 from pmmle.storage.saved import SavedLikelihood, restored
 from pmmle.storage.tables import MOST_CELLS, Kept, Tables
 from pmmle.storage.values import from_json, to_json
@@ -49,24 +49,24 @@ type Labelled = list[tuple[Variable, Array]]
 
 def write(path: str | os.PathLike[str], estimate: Estimate, tables: Tables) -> None:
     """Save a fit. A file at `path` is replaced only once the new one is complete."""
-    with replacing(path) as draft:
-        verdict, latent = estimate.verdict, _unless_refused(lambda: _latent(estimate))
-        codes = {name: _codes(status) for name, status in verdict.status.items()}
-        named = {"params": estimate.peak.params, "se": verdict.se, "status": codes}
-        groups = {
-            group: _dataset((v, values[v.name]) for v in estimate.likelihood.variables)
-            for group, values in named.items()
-        }
-        groups["status"].attrs["flag_meanings"] = " ".join(STATUSES)
-        groups["latent"] = _dataset(latent or [])
-        arrays = {f"table_{i}": table.values for i, table in enumerate(tables.kept)}
-        arrays |= {} if estimate.peak.path is None else {"path": estimate.peak.path}
-        groups["tables"] = xr.Dataset(
-            {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
-        )
-        header = {key: to_json(value) for key, value in _header(estimate, tables, latent).items()}
-        groups["/"] = xr.Dataset(attrs={"pmmle_format": FORMAT, "header": json.dumps(header)})
-        xr.DataTree.from_dict(groups).to_netcdf(draft, engine=ENGINE)
+    verdict, latent = estimate.verdict, _unless_refused(lambda: _latent(estimate))
+    codes = {name: _codes(status) for name, status in verdict.status.items()}
+    named = {"params": estimate.peak.params, "se": verdict.se, "status": codes}
+    groups = {
+        group: _dataset((v, values[v.name]) for v in estimate.likelihood.variables)
+        for group, values in named.items()
+    }
+    groups["status"].attrs["flag_meanings"] = " ".join(STATUSES)
+    groups["latent"] = _dataset(latent or [])
+    arrays = {f"table_{i}": table.values for i, table in enumerate(tables.kept)}
+    arrays |= {} if estimate.peak.path is None else {"path": estimate.peak.path}
+    groups["tables"] = xr.Dataset(
+        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+    )
+    header = {key: to_json(value) for key, value in _header(estimate, tables, latent).items()}
+    groups["/"] = xr.Dataset(attrs={"pmmle_format": FORMAT, "header": json.dumps(header)})
+    # Built in memory: HDF5 crashes the process if one of its own writes fails.
+    write_file(path, xr.DataTree.from_dict(groups).to_netcdf(engine=ENGINE))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Estimate, Tables]:
@@ -75,7 +75,11 @@ def read(path: str | os.PathLike[str]) -> tuple[Estimate, Tables]:
     if not file.is_file():
         raise InputError(f"There is no file {path}. Give the path that fit.save wrote to.")
     try:
-        with xr.open_datatree(file, engine=ENGINE, decode_cf=False) as tree:
+        # Given a path, xarray may reuse a handle on the file that was there before.
+        with (
+            file.open("rb") as handle,
+            xr.open_datatree(handle, engine=ENGINE, decode_cf=False) as tree,
+        ):
             if (version := int(tree.attrs["pmmle_format"])) == FORMAT:
                 return _restore(tree)
     except PermissionError:

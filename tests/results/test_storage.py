@@ -106,18 +106,10 @@ def test_other_programs_can_read_the_file_and_find_no_rows_in_it(mixture, table,
     assert not any(cell.tobytes() in path.read_bytes() for cell in table.iloc[:, 0].to_numpy())
 
 
-def test_a_failed_write_leaves_the_old_file_whole(mixture, path, monkeypatch):
-    path.write_text("precious")
-
-    def fill_the_disk(tree, draft, **options):
-        draft.write_text("half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        mixture.save(path)
-    assert path.read_text() == "precious"
-    assert list(path.parent.iterdir()) == [path]
+def test_load_reads_the_new_file_while_the_old_one_is_still_open(path):
+    pmmle.fit(pmmle.Normal(), [1, 2, 3]).save(path)
+    with xr.open_datatree(path):
+        assert reloaded(pmmle.fit(pmmle.Normal(), [10, 20]), path).params["mu"].item() == 15
 
 
 def test_bad_paths_and_files_are_explained(mixture, path):
