@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,18 +31,32 @@ class Runner:
     executor: Executor | None = None
     progressbar: bool = True
 
+    def __getstate__(self) -> dict[str, Any]:
+        # An executor cannot be copied, so a copy runs its jobs where it is.
+        return vars(self) | {"executor": None}
+
     def map[T, R](self, job: Callable[[T], R], items: Iterable[T], title: str) -> list[R]:
         """Return ``[job(item) for item in items]``, in order, wherever the jobs ran."""
         items = list(items)
-        if self.executor is None:
+        if (futures := self._submit(job, items)) is None:
             return list(self.track(map(job, items), title, len(items)))
-        futures = [self.executor.submit(job, item) for item in items]
         try:
             return list(self.track((future.result() for future in futures), title, len(items)))
         finally:
             # After Ctrl-C or an error, leave no queued job behind.
             for future in futures:
                 future.cancel()
+
+    def _submit[T, R](self, job: Callable[[T], R], items: list[T]) -> list[Future[R]] | None:
+        """Hand the jobs to the executor, if there is one and it still takes any."""
+        if self.executor is None:
+            return None
+        try:
+            return [self.executor.submit(job, item) for item in items]
+        except Exception:
+            # A fit outlives its executor. The error for that has no common class: a closed Dask
+            # client raises its own. Errors of the jobs themselves come later, with the results.
+            return None
 
     def track[R](self, results: Iterable[R], title: str, total: int | None = None) -> Iterator[R]:
         """Yield `results`, with a progress bar once they have proved slow."""
