@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 SUMS = frozenset({"contract", "reassoc", "nsz"})
@@ -25,8 +25,11 @@ def kernel[**P, R](
             from numba import njit
 
             signature = "(" + re.sub(r"(\w+)\[(\d)\](!?)", spell, arguments) + ",)"
-            options = {"fastmath": set(fastmath), "error_model": "numpy"}
-            result: Callable[P, R] = njit(signature, cache=True, nogil=True, **options)(function)
+            jit = partial(njit, signature, nogil=True, fastmath=set(fastmath), error_model="numpy")
+            try:
+                result: Callable[P, R] = jit(cache=True)(function)
+            except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.
+                result = jit(cache=False)(function)
             return result
 
         @wraps(function)
