@@ -18,6 +18,7 @@ from pmmle.classifier.reading import by_position, check_table, check_width, read
 from pmmle.classifier.rule import Rule
 from pmmle.classifier.training import Training, extended, summarised
 from pmmle.data import Block, read_new
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing
 from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
 from pmmle.likelihood import DEFAULT_SEED, Array
@@ -135,9 +136,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         the classifier predicts.
         """
         old = self._rule.training if hasattr(self, "_rule") else None
-        listed = None if classes is None else encode_labels(classes)[0]
-        if old is not None and listed is not None and not np.array_equal(listed, old.classes):
-            raise InputError(f"classes must stay {listing(old.classes)}, as in the first call.")
+        if old is not None and classes is not None:
+            first = old.classes.tolist()
+            if set(spelled_as(encode_labels(classes)[0].tolist(), first)) != set(first):
+                raise InputError(f"classes must stay {listing(first)}, as in the first call.")
         X = check_table(X)
         classes, codes = encode_labels(y, classes if old is None else old.classes)
         settings = self._settings(classes)

@@ -11,6 +11,7 @@ import numpy as np
 from pmmle.classifier.diagnosis import refuse_if_empty
 from pmmle.classifier.iterating import run_em
 from pmmle.classifier.training import Training
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import maximise
@@ -42,14 +43,14 @@ class ClassFits(Mapping[Any, Fit]):
         return len(self._training.labels)
 
     def __contains__(self, label: object) -> bool:
-        return label in self._training.labels
+        return spelled_as([label], self)[0] in self._training.labels
 
     def __getitem__(self, label: Any) -> Fit:
         if label not in self:
             raise KeyError(
                 f"{label!r} is not among the classes with rows: {listing(map(repr, self))}"
             )
-        position = self._training.labels.index(label)
+        position = self._training.labels.index(spelled_as([label], self)[0])
         if position not in self._fits:
             self._fits[position] = Fit(self._estimate(position))
         return self._fits[position]

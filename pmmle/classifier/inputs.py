@@ -13,6 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from pmmle.data.columns import library_of, plain
 from pmmle.data.schema import Schema, warn_of_lookalikes
+from pmmle.data.text import by_label, one_spelling, spelled_as
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import Family, Mixture
 from pmmle.families.conjugate.prior import Choice
@@ -113,8 +114,8 @@ def _in_order(given: Any, labels: list[Any], name: str) -> Any:
     """Return one entry for each class, in order. Labels are used wherever there are any."""
     if hasattr(given, "iloc"):
         given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
-    if isinstance(given, Mapping) and set(given) == set(labels):
-        return [given[label] for label in labels]
+    if isinstance(given, Mapping) and (values := by_label(given, labels)) is not None:
+        return values
     if (
         isinstance(given, Mapping)
         or np.ndim(np.array(given, dtype=object)) < 1
@@ -180,10 +181,12 @@ def _labels(y: Any) -> Array:
 def _sorted(labels: Array) -> Array:
     if labels.dtype.kind in "iu" and len(labels) and labels.min() >= 0 and labels.max() < 1 << 16:
         return np.flatnonzero(np.bincount(labels.astype(np.intp))).astype(labels.dtype)
+    if labels.dtype.kind == "U":
+        return np.sort(np.array(one_spelling([np.unique(labels).tolist()])[0], dtype=str))
     if labels.dtype != object:
         return np.unique(labels)
     try:
-        distinct = sorted(set(labels.tolist()))
+        distinct = sorted(one_spelling([set(labels.tolist())])[0])  # type: ignore[type-var]
     except TypeError as error:
         kinds = listing(sorted({type(label).__name__ for label in labels.tolist()}))
         raise InputError(f"y mixes labels of the types {kinds}. Convert them to one.") from error
@@ -198,7 +201,10 @@ def _positions(y: Any, classes: Array) -> Array:
         codes[classes[codes] != labels] = -1
     else:
         known = {label: code for code, label in enumerate(classes.tolist())}
-        codes = np.fromiter((known.get(x, -1) for x in labels.tolist()), np.intp, len(labels))
+        distinct = set(cells := labels.tolist())
+        found = zip(distinct, spelled_as(distinct, known), strict=True)
+        lookup = {label: known.get(spelled, -1) for label, spelled in found}
+        codes = np.fromiter(map(lookup.__getitem__, cells), np.intp, len(cells))
     if codes.min(initial=0) < 0:
         raise InputError(
             f"y has the label {plain(labels[codes.argmin()])!r}, which is not among the classes "

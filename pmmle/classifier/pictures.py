@@ -17,6 +17,7 @@ from pmmle.classifier.inputs import encode_labels
 from pmmle.classifier.reading import check_table
 from pmmle.classifier.rule import Rule
 from pmmle.data import Block, read_new
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families.family import Scorer
 from pmmle.families.linalg import diagonal
@@ -105,6 +106,7 @@ def _pair(rule: Rule, columns: Sequence[Hashable] | None) -> list[int]:
         return sorted(usable.values())[:2]
     if isinstance(columns, str) or len(set(columns)) != 2:
         raise InputError(f"columns must be two of {listing(map(repr, usable))}, not {columns!r}.")
+    columns = spelled_as(columns, usable)
     for name in columns:
         if name not in usable:
             raise unknown_name("columns", name, usable)

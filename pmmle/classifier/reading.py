@@ -12,6 +12,7 @@ from pmmle.data import Claim, Data, Schema, read
 from pmmle.data.columns import library_of
 from pmmle.data.reading import read_weights
 from pmmle.data.tables import open_table
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing
 from pmmle.families import Family
 from pmmle.likelihood import Array
@@ -116,7 +117,7 @@ class _SameColumns:
     def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
         schema = self.schema
         if schema.named and not isinstance(names, range):
-            return schema.names, schema.claims
+            return spelled_as(schema.names, names), schema.claims
         source = schema.names if len(names) == len(schema.names) else schema.source
         position = {name: j for j, name in enumerate(source)}
         return [names[position[name]] for name in schema.names], schema.claims

@@ -13,6 +13,7 @@ from pmmle.classifier.inputs import Settings
 from pmmle.classifier.reading import Batch
 from pmmle.data import Data, Schema
 from pmmle.data.schema import warn_of_lookalikes
+from pmmle.data.text import composed
 from pmmle.errors import InputError
 from pmmle.families import Normal
 from pmmle.families.bound import resolve_shared
@@ -137,11 +138,12 @@ def _on_columns(given: Any, whole: Parameter, used: Parameter) -> Any:
     if whole.shape == used.shape or not isinstance(given, Mapping):
         return given
     labels, live = next(iter(whole.coords.values())), set(next(iter(used.coords.values())))
-    ignored, kept = set(labels) - live, [j for j, label in enumerate(labels) if label in live]
+    ignored = {composed(label) for label in labels if label not in live}
+    kept = [j for j, label in enumerate(labels) if label in live]
 
     def trimmed(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {label: trimmed(each) for label, each in value.items() if label not in ignored}
+            return {x: trimmed(each) for x, each in value.items() if composed(x) not in ignored}
         if isinstance(value, tuple) and len(value) == len(labels):
             return [trimmed(value[j]) for j in kept]
         return value

@@ -13,6 +13,7 @@ from pmmle.data.columns import as_numbers, parse_number, plain, why_not_a_number
 from pmmle.data.rows import ColumnStack
 from pmmle.data.schema import Schema, Support, sort_levels, spelling
 from pmmle.data.tables import Table
+from pmmle.data.text import one_spelling, spelled_as
 from pmmle.data.threads import in_threads
 from pmmle.errors import listing
 
@@ -45,7 +46,8 @@ def find_levels(table: Table, position: int, counted: Array | None) -> tuple[Has
     used[coded.codes if counted is None else coded.codes[counted]] = True
     labels = dict.fromkeys(label for label, use in zip(coded.labels, used, strict=False) if use)
     labels.pop(None, None)
-    return tuple(labels) if coded.ordered else sort_levels(labels)
+    [levels] = one_spelling([labels])
+    return levels if coded.ordered else sort_levels(levels)
 
 
 def encode(table: Table, schema: Schema, positions: Sequence[int], unknown: Unknown) -> Any:
@@ -96,6 +98,7 @@ def numbers(table: Table, position: int) -> Array:
 
 def _codes(table: Table, position: int, levels: Sequence[Hashable], unknown: Unknown) -> Array:
     coded = table.coded(position)
+    coded = coded._replace(labels=spelled_as(coded.labels, [*levels, None]))
     known = {label: code for code, label in enumerate(levels)}
     new = (label is not None and label not in known for label in coded.labels)
     spellings = {spelling(x): x for x in levels} if known.keys() < {*known, *coded.labels} else {}

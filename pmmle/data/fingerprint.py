@@ -12,12 +12,13 @@ import numpy as np
 from pmmle.data.block import Array, Block
 from pmmle.data.hashing import hash_rows
 from pmmle.data.rows import Data
+from pmmle.data.text import composed
 
 
 def digest(data: Data) -> int:
     """Digest the rows and their weights. A weight of 3 equals three rows."""
     schema = data.schema
-    order = np.argsort([str(name) for name in schema.names]) if schema.named else None
+    order = np.argsort([str(composed(name)) for name in schema.names]) if schema.named else None
     values = {
         j: np.array([*map(_as_number, levels), np.nan]) for j, levels in schema.levels.items()
     }
@@ -26,7 +27,9 @@ def digest(data: Data) -> int:
 
 def _as_number(label: Hashable) -> float:
     """Let a label that is a number stand for itself, as it does in a numeric column."""
-    return float(label) if isinstance(label, Real) else zlib.crc32(str(label).encode()) + 0.5
+    if isinstance(label, Real):
+        return float(label)
+    return zlib.crc32(str(composed(label)).encode()) + 0.5
 
 
 def _digest(values: dict[int, Array], order: Array | None, block: Block) -> int:

@@ -19,10 +19,11 @@ import numpy as np
 from pmmle.data.block import Array, Block, join_cells
 from pmmle.data.columns import library_of
 from pmmle.data.fingerprint import digest
-from pmmle.data.reading import Reader, learn, match, outline
+from pmmle.data.reading import Reader, learn, match, outline, weights_name
 from pmmle.data.rows import Data, Rows, merge
 from pmmle.data.schema import Schema, merge_levels
 from pmmle.data.tables import Table, open_table
+from pmmle.data.text import one_spelling, spelled_as
 from pmmle.errors import InputError
 
 # Simulating and converting to PyMC gather the rows, up to this many cells: 2 GB.
@@ -141,17 +142,18 @@ class Partitions(Data):
 
 def read_partitions(family: Reader, data: Any, weights: Any, groups: Any) -> tuple[Data, Array]:
     """Check every partition in one pass. Return the data, and which columns hold any value."""
-    schema = outline(family, _header(data), weights)
+    schema = outline(family, header := _header(data), weights)
     if _kind(data) == "frame":  # Dask then reads no other column.
-        data = data[[*schema.names, *[weights] * isinstance(weights, str)]]
+        beside = [weights_name(header, weights)] if isinstance(weights, str) else []
+        data = data[[*schema.names, *beside]]
     tables = _partitions(data)
-    beside = [
+    vectors = [
         _beside(each, data, tables, name)
         for each, name in [(weights, "weights"), (groups, "labels")]
     ]
-    pieces = list(zip(tables, *beside, strict=True))
+    pieces = list(zip(tables, *vectors, strict=True))
     surveys = _survey(partial(_learn, schema), pieces)
-    schema = replace(schema, levels={j: _levels(surveys, j) for j in schema.label_columns})
+    schema = schema.with_levels({j: _levels(surveys, j) for j in schema.label_columns})
     pieces = [(survey.digest, *piece) for survey, piece in zip(surveys, pieces, strict=True)]
     seen = reduce(np.logical_or, [survey.seen for survey in surveys])
     return Partitions(schema, partial(_load, schema), pieces, surveys), seen
@@ -243,8 +245,9 @@ def _survey(job: Callable[..., Survey], pieces: Sequence[tuple[Any, ...]]) -> Se
 
 def _levels(surveys: Sequence[Survey], column: int) -> tuple[Any, ...]:
     orders, used = zip(*(survey.levels[column] for survey in surveys), strict=True)
-    present = set().union(*used)
-    return tuple(label for label in merge_levels(orders) if label in present)
+    levels = merge_levels(one_spelling(orders))
+    present = set(spelled_as(set().union(*used), levels))
+    return tuple(label for label in levels if label in present)
 
 
 # What runs on the workers

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +13,7 @@ from pmmle.data.columns import library_of, plain
 from pmmle.data.rows import Data, Rows
 from pmmle.data.schema import Claim, Schema, warn_of_lookalikes
 from pmmle.data.tables import Table, open_table
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing, unknown_name
 
 
@@ -71,9 +71,8 @@ def outline(family: Reader, table: Table, weights: Any) -> Schema:
     """Return the schema that a family gives a table, still without levels."""
     names = table.names
     if isinstance(weights, str):
-        if weights not in names:
-            raise unknown_name("weights", weights, names)
-        names = [name for name in names if name != weights]
+        left_out = weights_name(table, weights)
+        names = [name for name in names if name != left_out]
     if not len(names):
         raise InputError("The data has no columns, and so no rows to fit.")
     chosen, claims = family.claim(names)
@@ -89,7 +88,7 @@ def learn(
     counted = None if weights is None or weights.all() else weights > 0
     if not known_levels:
         levels = {j: find_levels(table, positions[j], counted) for j in schema.label_columns}
-        schema = replace(schema, levels=levels)
+        schema = schema.with_levels(levels)
     cells = encode(table, schema, positions, "ignore")
     gaps = check(cells, table, schema, positions)
     if groups is not None:
@@ -114,12 +113,20 @@ def match(table: Table, schema: Schema, strict: bool) -> Rows:
     return Rows(schema, cells, gaps.some or bool(len(gaps.empty_rows)))
 
 
+def weights_name(table: Table, weights: str) -> Hashable:
+    """Return the name of the column of weights, as the table spells it."""
+    name: Hashable = spelled_as([weights], table.names)[0]
+    if name not in table.names:
+        raise unknown_name("weights", weights, table.names)
+    return name
+
+
 def read_weights(table: Table, weights: Any) -> Array | None:
     """Return frequency weights as a private float array, in the order of the table's rows."""
     if weights is None:
         return None
     if isinstance(weights, str):
-        weights = table.column(table.names.index(weights))
+        weights = table.column(table.names.index(weights_name(table, weights)))
     if np.isscalar(weights):
         raise InputError(f"weights must have one number for each row, but is just {weights!r}.")
     own = open_table(weights.compute() if library_of(weights) == "dask" else weights)

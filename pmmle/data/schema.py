@@ -12,6 +12,7 @@ import numpy as np
 
 from pmmle.data.block import Array
 from pmmle.data.tables import Table
+from pmmle.data.text import composed, one_spelling, spelled_as
 from pmmle.errors import InputError, listing, warn
 
 type Levels = Mapping[int, tuple[Hashable, ...]]
@@ -77,8 +78,18 @@ class Schema:
 
     def widened(self, other: Schema) -> Schema:
         """Return this schema with the levels that `other` adds."""
-        levels = {j: merge_levels([own, other.levels[j]]) for j, own in self.levels.items()}
-        return replace(self, levels=levels)
+        return self.with_levels(
+            {
+                j: merge_levels(one_spelling([own, other.levels[j]]))
+                for j, own in self.levels.items()
+            }
+        )
+
+    def with_levels(self, levels: Levels) -> Schema:
+        """Return this schema with these levels, each spelled alike in all columns."""
+        return replace(
+            self, levels=dict(zip(levels, one_spelling([*levels.values()]), strict=True))
+        )
 
     def locate(self, table: Table) -> Sequence[int]:
         """Find each column in a table: by name if both sides have names, else by position."""
@@ -91,7 +102,8 @@ class Schema:
                 f"The fit has {len(self.names)} columns ({listing(self.names)}), but these rows "
                 f"have {len(table.names)}.{hint}"
             )
-        positions = {name: j for j, name in enumerate(table.names if by_name else self.source)}
+        names = spelled_as(table.names if by_name else self.source, self.names)
+        positions = {name: j for j, name in enumerate(names)}
         if table.flat and len(self.names) > 1:
             raise InputError(
                 f"The fit has {len(self.names)} columns ({listing(self.names)}), but got a single "
@@ -121,7 +133,7 @@ def merge_levels(groups: Iterable[Sequence[Hashable]]) -> tuple[Hashable, ...]:
 
 def spelling(label: Hashable) -> str:
     """Return what is left of a label without its type, case and spaces."""
-    return "".join(str(label).split()).casefold()
+    return "".join(str(composed(label)).split()).casefold()
 
 
 def warn_of_lookalikes(schema: Schema) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pmmle.data.block import Array
 from pmmle.data.columns import Coded, factorise, library_of
+from pmmle.data.text import composed
 from pmmle.errors import InputError, listing
 
 NUMERIC = "biuf"
@@ -131,7 +132,7 @@ def _mapping(mapping: Mapping[Hashable, Any]) -> Table:
         lengths = listing(f"{name!r}: {len(values)}" for name, values in mapping.items())
         raise InputError(f"The columns must be flat and of one length, but have {lengths} rows.")
     n_rows = tables[0].n_rows if tables else 0
-    return Table(list(mapping), n_rows, lambda j: tables[j].column(0), named=True)
+    return Table(_distinct(list(mapping)), n_rows, lambda j: tables[j].column(0), named=True)
 
 
 def _sparse(matrix: Any) -> Table:
@@ -180,7 +181,8 @@ def _array(array: Array) -> Table:
 
 
 def _distinct(names: list[Hashable]) -> list[Hashable]:
-    if repeated := [repr(name) for name, count in Counter(map(str, names)).items() if count > 1]:
+    counts = Counter(str(composed(name)) for name in names)
+    if repeated := [repr(name) for name, count in counts.items() if count > 1]:
         raise InputError(
             f"More than one column is named {listing(repeated)}. Columns are told apart by name: "
             "rename or drop the repeats."

@@ -11,6 +11,7 @@ import numpy as np
 
 from pmmle.data import Block, Schema, Support
 from pmmle.data.schema import merge_levels
+from pmmle.data.text import composed
 from pmmle.errors import InputError
 from pmmle.families import kernels
 from pmmle.families.domains import Simplexes
@@ -186,8 +187,8 @@ class CategoricalDensity(Shares):
         )
 
     def carried(self, stats: Totals, source: CategoricalDensity) -> Totals:
-        cells = [(j, label) for j, own in enumerate(self.levels) for label in own]
-        old = [(j, label) for j, own in enumerate(source.levels) for label in own]
+        cells = [(j, composed(label)) for j, own in enumerate(self.levels) for label in own]
+        old = [(j, composed(label)) for j, own in enumerate(source.levels) for label in own]
         position = {cell: i for i, cell in enumerate(old)}
         padded = np.concatenate([stats.total, 0 * stats.total[..., :1]], axis=-1)
         return Totals(stats.count, padded[..., [position.get(cell, -1) for cell in cells]])

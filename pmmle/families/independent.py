@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmmle.data import Block, Claim, Schema
+from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families.family import Density, Family, Scorer
 from pmmle.families.mixture import Mixture, require_family
@@ -59,9 +60,10 @@ class Independent(Family):
     def _groups(self, names: Sequence[Hashable]) -> Iterator[tuple[Array, bool, Family]]:
         """Yield each part's positions among `names`, whether it is one column, and its family."""
         position = {name: j for j, name in enumerate(names)}
-        for key, family in self.parts.items():
+        for key, family in zip(spelled_as(self.parts, names), self.parts.values(), strict=True):
             flat = key in position or not isinstance(key, tuple | range | frozenset)
-            columns = [key] if flat else sorted(key) if isinstance(key, frozenset) else key
+            listed = sorted(key) if isinstance(key, frozenset) else key
+            columns = [key] if flat else spelled_as(listed, names)
             for column in columns:
                 if column not in position:
                     raise unknown_name("Independent", column, names)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pmmle.data.text import by_label
 from pmmle.errors import InputError, listing
 from pmmle.families.domains import Domain
 from pmmle.likelihood import Array
@@ -129,8 +130,8 @@ def _by_label(given: Any, axes: list[Sequence[Hashable]]) -> Any:
     if not isinstance(given, Mapping):
         return given
     for first, labels in enumerate(axes):
-        if set(given) == set(labels):
-            return [_by_label(given[label], axes[first + 1 :]) for label in labels]
+        if (values := by_label(given, labels)) is not None:
+            return [_by_label(each, axes[first + 1 :]) for each in values]
     if list(given) == list(range(len(given))):
         return [_by_label(each, axes[1:]) for each in given.values()]
     raise ValueError("the labels match no dim")
