@@ -166,7 +166,11 @@ def _labels(y: Any) -> Array:
     if labels.dtype.kind in "biu":
         return labels
     cells = labels.tolist()
-    for label in dict.fromkeys(cells):
+    try:
+        distinct = dict.fromkeys(cells)
+    except TypeError as error:
+        raise InputError("y holds lists or other compound values. Give one label a row.") from error
+    for label in distinct:
         if (value := plain(label)) is None:
             row = next(i for i, cell in enumerate(cells) if plain(cell) is None)
             raise InputError(f"y has no label in row {row} ({label!r}, as NaN). Drop such rows.")

@@ -79,6 +79,8 @@ def _factorise_pandas(column: Any) -> Coded:
 def _factorise_polars(column: Any) -> Coded:
     import polars as pl
 
+    if column.dtype.is_nested():
+        raise TypeError(f"{column.dtype} holds several values in a cell")
     ordered = isinstance(column.dtype, pl.Enum)
     if column.dtype in (pl.String, pl.Categorical):
         text = column.cast(pl.String)

@@ -49,10 +49,11 @@ class Table:
         if position not in self._coded:
             try:
                 self._coded[position] = factorise(self.column(position))
-            except TypeError as error:
+            except (TypeError, NotImplementedError) as error:  # Arrow raises the second.
                 raise InputError(
                     f"{self.title(position)} holds lists or other compound values. Give a table "
-                    "with one number or label in each cell, and rows of equal length."
+                    "with one number or label in each cell, and rows of equal length: unnest such "
+                    "a column, or leave it out."
                 ) from error
         return self._coded[position]
 
@@ -79,8 +80,10 @@ def open_table(data: Any) -> Table:
             "files: load yours first, for example with pandas.read_csv."
         )
     library = library_of(data)
-    if library == "pyarrow" or (library == "xarray" and hasattr(data, "data_vars")):
-        return open_table(data.to_pandas())
+    if library == "pyarrow":
+        return _arrow(data)
+    if library == "xarray" and hasattr(data, "data_vars"):
+        return _dataset(data)
     if library == "polars" and hasattr(data, "collect"):
         return open_table(data.collect())
     if library == "scipy":
@@ -93,6 +96,26 @@ def open_table(data: Any) -> Table:
         names = dict.fromkeys(name for row in data for name in row)
         return _mapping({name: [row.get(name) for row in data] for name in names})
     return _array(_as_array(data))
+
+
+def _arrow(data: Any) -> Table:
+    import pandas as pd
+
+    # With a null, NumPy's integers would become floats, and long ones would merge.
+    nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    gaps = any(column.null_count for column in getattr(data, "columns", [data]))
+    return open_table(data.to_pandas(types_mapper=lambda x: nullable.get(str(x)) if gaps else None))
+
+
+def _dataset(dataset: Any) -> Table:
+    """Open the variables of an xarray Dataset. Its coordinates only name the rows."""
+    names = list(dataset.data_vars)
+    if len(dims := dataset[names].sizes) != 1:
+        raise InputError(
+            f"The variables of a Dataset must lie along one dim, the rows, but have {list(dims)}. "
+            "Select one with sel(), or join them with stack()."
+        )
+    return open_table(dataset[names].to_pandas()[names])
 
 
 def _frame(frame: Any, library: str) -> Table:
@@ -122,17 +145,18 @@ def _mapping(mapping: Mapping[Hashable, Any]) -> Table:
             "A mapping must hold one sequence per column. For a table of frequencies, pass its "
             "keys as the data and its values as weights=."
         )
-    if any(library_of(values) == "pandas" for values in mapping.values()):
-        import pandas as pd
-
-        if len({len(values) for values in mapping.values()}) == 1:
-            return open_table(pd.DataFrame(mapping))  # Pairs the rows by their index.
     tables = [open_table(values) for values in mapping.values()]
     if len({table.n_rows for table in tables}) > 1 or not all(table.flat for table in tables):
         lengths = listing(f"{name!r}: {len(values)}" for name, values in mapping.items())
         raise InputError(f"The columns must be flat and of one length, but have {lengths} rows.")
-    n_rows = tables[0].n_rows if tables else 0
-    return Table(_distinct(list(mapping)), n_rows, lambda j: tables[j].column(0), named=True)
+    names, columns = _distinct(list(mapping)), [table.column(0) for table in tables]
+    indexes = [table.index for table in tables if table.index is not None]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        import pandas as pd
+
+        return open_table(pd.DataFrame(mapping))  # Pairs the rows by their index.
+    n_rows, index = tables[0].n_rows if tables else 0, indexes[0] if indexes else None
+    return Table(names, n_rows, columns.__getitem__, named=True, index=index)
 
 
 def _sparse(matrix: Any) -> Table:
@@ -150,7 +174,7 @@ def _as_array(data: Any) -> Array:
     if isinstance(data, np.ma.MaskedArray) and not data.dtype.names:
         if not np.ma.is_masked(data):
             return np.asarray(data)
-        gap: Any = np.nan if data.dtype.kind in NUMERIC else None
+        gap: Any = np.nan if data.dtype.kind in NUMERIC and not _too_long(data) else None
         return np.where(np.ma.getmaskarray(data), gap, np.asarray(data))
     if hasattr(data, "__array__"):
         return np.asarray(data)
@@ -162,8 +186,15 @@ def _as_array(data: Any) -> Array:
             "The rows differ in length. Give every row a cell for each column, with None or NaN "
             "where a value is missing."
         ) from error
-    # NumPy would turn the numbers and NaNs beside a string into text.
-    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+    # NumPy would turn the numbers beside a string into text, and integers beside a NaN into floats.
+    altered = array.dtype.kind in "US" or (array.dtype.kind == "f" and _too_long(array))
+    return np.asarray(values, dtype=object) if altered else array
+
+
+def _too_long(numbers: Array) -> bool:
+    """Say whether any is as large as the 64-bit integers that float64 cannot tell apart."""
+    sizes = abs(numbers.astype(float, copy=False))
+    return bool(((sizes >= 2.0**53) & (sizes <= 2.0**64)).any())
 
 
 def _array(array: Array) -> Table:

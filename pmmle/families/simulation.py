@@ -73,9 +73,10 @@ def as_table(schema: Schema, cells: Any) -> Any:
 
 
 def _labels(levels: tuple[Any, ...], codes: Array) -> Array:
-    gaps = np.isnan(codes)
-    if all(type(label) in (int, float) for label in levels):
-        lookup = np.array([*levels, np.nan] if gaps.any() else levels)
+    some = (gaps := np.isnan(codes)).any()
+    # Beside a NaN, integers become floats, in which long ones would merge.
+    if all(type(x) in (int, float) and not (some and abs(x) > 2**53) for x in levels):
+        lookup = np.array([*levels, np.nan] if some else levels)
     else:
         lookup = np.fromiter([*levels, None], dtype=object)
     return np.asarray(lookup[np.where(gaps, -1, codes).astype(int)])

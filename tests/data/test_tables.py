@@ -277,3 +277,63 @@ def test_a_known_level_in_another_type_is_never_taken_as_missing(strict):
 
 def test_long_integer_labels_beside_a_null_stay_apart():
     assert pmmle.fit(Categorical(), pl.Series([1, None, 2**60, 2**60 + 1])).n_params == 2
+
+
+def test_the_coordinates_of_a_dataset_are_not_columns():
+    dataset = xr.Dataset({"x": ("row", [1, 2, 6])}, {"id": ("row", [7, 8, 9]), "year": 2020})
+    stacked = xr.Dataset({"x": (("a", "b"), [[1, 2, 6]])}).stack(row=["a", "b"])
+    for data in dataset, stacked, dataset.assign_coords(other=[1, 2]):
+        assert pmmle.fit(Normal(), data).params["mu"].to_series().to_dict() == {"x": 3}
+    with pytest.raises(InputError, match="along one dim"):
+        pmmle.fit(Normal(), stacked.unstack())
+
+
+LONG = [2**53, 2**53 + 1, 2**53 + 1, 2**53 + 1, None]
+LONG_LABELS = {
+    "arrow array": lambda: pa.array(LONG),
+    "arrow unsigned": lambda: pa.chunked_array([LONG], pa.uint64()),
+    "arrow table": lambda: pa.table({"id": LONG}),
+    "arrow dictionary": lambda: pa.array(LONG).dictionary_encode(),
+    "pandas nullable": lambda: pd.Series(LONG, dtype="Int64"),
+    "pandas arrow": lambda: pd.Series(LONG, dtype="int64[pyarrow]"),
+    "polars": lambda: pl.Series(LONG),
+    "list with None": lambda: LONG,
+    "list with NaN": lambda: [*LONG[:-1], np.nan],
+    "masked": lambda: np.ma.masked_equal([*LONG[:-1], 0], 0),
+    "beside a series": lambda: {"id": LONG, "x": pd.Series([1, 2, 3, 4, 5])},
+}
+
+
+@pytest.mark.parametrize("form", LONG_LABELS)
+def test_long_integer_labels_beside_a_gap_stay_distinct(form):
+    data = LONG_LABELS[form]()
+    family = Independent({"id": Categorical()}) if isinstance(data, dict) else Categorical()
+    fit = pmmle.fit(family, data)
+    assert fit.params["level"].values.tolist() == LONG[:2]
+    assert_allclose(np.exp(fit.logpdf(data)), [0.25, 0.75, 0.75, 0.75, 1])
+
+
+def test_long_integer_labels_stay_distinct_in_simulated_rows():
+    family = Independent({"id": Categorical(), "x": Normal()})
+    fit = pmmle.fit(family, {"id": LONG * 10, "x": range(50)})
+    assert set(fit.simulate()["id"]) == set(LONG)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series([[1, 2], [3, 4]], dtype=pl.Array(pl.Int64, 2)),
+        pl.Series([{"u": 1, "v": 2}, {"u": 3, "v": 5}]),
+        pl.Series([[1], [2, 3]]),
+        pd.Series([[1], [2, 3]], dtype=pd.ArrowDtype(pa.list_(pa.int64()))),
+    ],
+    ids=["array", "struct", "list", "arrow list"],
+)
+def test_compound_cells_are_refused_by_column(column):
+    for family in Normal(), Categorical():
+        with pytest.raises(InputError, match=r"Column 'a' holds lists .* unnest"):
+            pmmle.fit(family, column.to_frame("a"))
+    with pytest.raises(InputError, match="weights holds lists"):
+        pmmle.fit(Normal(), [1, 2], weights=column)
+    with pytest.raises(InputError, match=r"^y "):
+        pmmle.Classifier(Normal()).fit([[1], [2]], column)
