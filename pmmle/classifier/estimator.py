@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from pmmle.classifier.decider import Decider
 from pmmle.classifier.fits import ClassFits
 from pmmle.classifier.inputs import Settings, encode_labels
 from pmmle.classifier.iterating import iterated
-from pmmle.classifier.reading import by_position, check_table, check_width, read_batch
+from pmmle.classifier.reading import check_table, check_width, paired, read_batch
 from pmmle.classifier.rule import Rule
 from pmmle.classifier.training import Training, extended, summarised
-from pmmle.data import Block, read_new
+from pmmle.data import Block, Data, Rows, read_new
 from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing
 from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
@@ -112,7 +113,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X : array, table or sparse matrix, in memory or in Dask
         y : labels
         sample_weight : array or column name, optional
-            Frequencies: a weight of 3 equals three rows. Both are paired with X by position.
+            Frequencies: a weight of 3 equals three rows. Both are paired with X by position, but
+            follow the index of a Dask data frame whose rows Dask has sorted.
 
         Raises
         ------
@@ -120,8 +122,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             If the input cannot be used, or a class has no density. Nothing is then changed.
         """
         X, (classes, codes) = check_table(X), encode_labels(y)
-        settings, weights = self._settings(classes), by_position(X, y, sample_weight)
-        batch = read_batch(settings.family, X, weights, codes, len(classes))
+        settings = self._settings(classes)
+        batch = read_batch(settings.family, X, *paired(X, y, codes, sample_weight), len(classes))
         training = summarised(settings, classes, batch)
         assert batch.data is not None
         rule = Rule(iterated(training, batch.data) if training.needs_em else training)
@@ -146,15 +148,12 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if old is not None and settings.family != old.settings.family:
             raise InputError("The family has changed since the last batch. Start again with fit.")
         reader = settings.family if old is None else old.schema
-        batch = read_batch(reader, X, by_position(X, y, sample_weight), codes, len(classes))
+        batch = read_batch(reader, X, *paired(X, y, codes, sample_weight), len(classes))
         return self._adopt(Rule(extended(old, settings, classes, batch)))
 
     def predict(self, X: Any) -> Any:
         """Return each row's most probable class, or under a `loss` the one of least risk."""
-        training = self._fitted().training
-        return self._apply(
-            partial(Decider.choose, loss=training.settings.loss, labels=training.classes), X
-        )
+        return self._apply(self._choice(), X)
 
     def predict_proba(self, X: Any) -> Any:
         """Return each row's probability of each class. Dask rows give a Dask array."""
@@ -163,6 +162,21 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithms of `predict_proba`, which stay exact where it underflows."""
         return self._apply(Decider.log_probabilities, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows whose class `predict` gets right.
+
+        The arguments are paired with the rows as in `fit`. Dask rows are scored where they live.
+        """
+        rule, X, (truths, codes) = self._fitted(), check_table(X), encode_labels(y)
+        if truths.dtype.kind in "OU":
+            truths = np.array(spelled_as(truths.tolist(), self.classes_.tolist()))
+        data = self._read(X, *paired(X, y, codes, sample_weight))
+        if not data.n_obs:
+            raise InputError("There are no rows to score: none has a positive weight.")
+        choose = partial(self._choice(), rule.decider)
+        predict = partial(Rows.map, job=choose, **self._block_size())
+        return data.each(partial(_hits, predict, truths)) / data.n_obs
 
     @property
     def class_prior_(self) -> Array:
@@ -252,10 +266,28 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         return self._rule
 
-    def _apply(self, job: Callable[[Decider, Block], Array], X: Any) -> Any:
-        rule, X = self._fitted(), check_table(X)
-        training: Training = rule.training
+    def _choice(self) -> Callable[[Decider, Block], Array]:
+        training = self._fitted().training
+        return partial(Decider.choose, loss=training.settings.loss, labels=training.classes)
+
+    def _read(self, X: Any, weights: Any = None, codes: Any = None) -> Data:
+        training: Training = self._fitted().training
         check_width(X, training.schema)
-        data = read_new(training.schema, X, strict=training.settings.unknown == "error")
-        width = training.weights.size
-        return data.map(partial(job, rule.decider), width, training.density.least_rows // 8)
+        strict = training.settings.unknown == "error"
+        return read_new(training.schema, X, weights, codes, strict=strict)
+
+    def _block_size(self) -> dict[str, Any]:
+        training = self._fitted().training
+        return {"width": training.weights.size, "least": training.density.least_rows // 8}
+
+    def _apply(self, job: Callable[[Decider, Block], Array], X: Any) -> Any:
+        job_of_block = partial(job, self._fitted().decider)
+        return self._read(check_table(X)).map(job_of_block, **self._block_size())
+
+
+def _hits(predict: Callable[[Rows], Array], truths: Array, rows: Rows) -> float:
+    """Return the weight of the rows whose prediction is the truth."""
+    if not rows.n_obs:
+        return 0.0
+    truth, predicted = truths[rows.groups], predict(rows)
+    return float(accuracy_score(truth, predicted, normalize=False, sample_weight=rows.weights))

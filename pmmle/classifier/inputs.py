@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from pmmle.data.columns import library_of, plain
+from pmmle.data.columns import plain
+from pmmle.data.order import has_index, is_lazy
 from pmmle.data.schema import Schema, warn_of_lookalikes
 from pmmle.data.text import by_label, one_spelling, spelled_as
 from pmmle.errors import InputError, listing, unknown_name
@@ -132,7 +133,7 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
     """Return the sorted classes, and each row's position among them. Dask labels stay lazy."""
     if y is None:
         raise InputError("Classifier requires y to be passed, but the target y is None.")
-    lazy = library_of(y) == "dask"
+    lazy = is_lazy(y)
     if lazy and y.ndim != 1:
         raise InputError(f"y must be one column of labels, but has {y.ndim} dimensions.")
     labels = _labels(_distinct(y) if lazy else y)
@@ -142,14 +143,21 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
     if not lazy:
         return known, _positions(labels, known)
     _positions(labels, known)
-    apply = y.map_partitions if hasattr(y, "index") else y.map_blocks
-    return known, apply(partial(_positions, classes=known), meta=np.empty(0, dtype=np.intp))
+    if has_index(y):
+        return known, y.map_partitions(partial(_indexed, classes=known), meta=(None, np.intp))
+    return known, y.map_blocks(partial(_positions, classes=known), meta=np.empty(0, dtype=np.intp))
+
+
+def _indexed(y: Any, classes: Array) -> Any:
+    import pandas as pd
+
+    return pd.Series(_positions(y, classes), y.index)
 
 
 def _distinct(y: Any) -> Any:
     import dask.array as da
 
-    return (y.unique() if hasattr(y, "index") else da.unique(y)).compute()
+    return (y.unique() if has_index(y) else da.unique(y)).compute()
 
 
 def _labels(y: Any) -> Array:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from pmmle.classifier.inputs import encode_labels
-from pmmle.classifier.reading import check_table
+from pmmle.classifier.reading import check_table, paired
 from pmmle.classifier.rule import Rule
 from pmmle.data import Block, read_new
 from pmmle.data.text import spelled_as
@@ -116,12 +116,11 @@ def _pair(rule: Rule, columns: Sequence[Hashable] | None) -> list[int]:
 def _points(rule: Rule, X: Any, y: Any, pair: list[int]) -> tuple[Array, Array | None]:
     if X is None:
         return np.empty((0, 2)), None
-    rows = read_new(rule.training.schema, check_table(X), strict=False).in_memory()
-    shown = np.arange(0, rows.n_rows, 1 + rows.n_rows // MOST_POINTS)
-    codes = None if y is None else np.asarray(encode_labels(y, rule.training.classes)[1])
-    if codes is not None and len(codes) != rows.n_rows:
-        raise InputError(f"There are {len(codes)} labels for {rows.n_rows} rows. Give one each.")
-    return rows.take(shown).block().floats[:, pair], None if codes is None else codes[shown]
+    X, training = check_table(X), rule.training
+    beside = () if y is None else paired(X, y, encode_labels(y, training.classes)[1], None)
+    rows = read_new(training.schema, X, *beside, strict=False).in_memory()
+    shown = rows.take(np.arange(0, rows.n_rows, 1 + rows.n_rows // MOST_POINTS))
+    return shown.block().floats[:, pair], shown.groups
 
 
 def _spans(rule: Rule, column: int) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 
 from pmmle.data import Claim, Data, Schema, read
 from pmmle.data.columns import library_of
-from pmmle.data.reading import read_weights
+from pmmle.data.order import has_index, is_lazy, shuffles, sorted_by_from_pandas
+from pmmle.data.reading import weigh_groups
 from pmmle.data.tables import open_table
 from pmmle.data.text import spelled_as
 from pmmle.errors import InputError, listing
@@ -25,24 +26,47 @@ class Batch(NamedTuple):
     label_counts: Array | None
 
 
-def by_position(X: Any, y: Any, weights: Any) -> Any:
-    """Return weights that pair with the rows by position, as y does; refuse if that is in doubt."""
-    for name, vector in ("y", y), ("sample_weight", weights):
-        if library_of(X) == library_of(vector) == "pandas" and _reordered(vector.index, X.index):
-            raise InputError(
-                f"{name} has the index of X in another order, so it is unclear which rows belong "
-                f"together. Pass {name}.loc[X.index], or {name}.to_numpy() to go by position."
-            )
-    return weights.to_numpy() if library_of(weights) == "pandas" else weights
+def paired(X: Any, y: Any, codes: Any, weights: Any) -> tuple[Any, Any]:
+    """Return the weights and the codes of y, which keep an index only to be paired by it."""
+    if is_lazy(y) and not is_lazy(X):
+        raise InputError(
+            "y is in Dask, but X is in memory. Put both in Dask, or compute them together: "
+            "table = frame.compute(), and then take X and y from that table."
+        )
+    indexed = _goes_by_index(X, y, "y")
+    if library_of(weights) == "pandas" and not _goes_by_index(X, weights, "sample_weight"):
+        weights = weights.to_numpy()
+    if not indexed:
+        return weights, codes.to_dask_array() if has_index(codes) else codes
+    import pandas as pd
+
+    return weights, codes if is_lazy(y) else pd.Series(codes, y.index)
 
 
-def _reordered(own: Any, other: Any) -> bool:
-    return len(own) == len(other) and not own.equals(other) and bool(own.isin(other).all())
+def _goes_by_index(X: Any, vector: Any, name: str) -> bool:
+    """Say whether a vector has the index of X; refuse if index and position may both be meant."""
+    if not (has_index(X) and has_index(vector)):
+        return False
+    if is_lazy(vector):
+        from pmmle.data.pairing import same_index
+
+        return same_index(X, vector)
+    own, wanted = vector.index, X.index.compute() if is_lazy(X) else X.index
+    if own.equals(wanted):
+        return True
+    if len(own) != len(wanted) or not own.isin(wanted).all():
+        return False
+    if sorted_by_from_pandas(X) or shuffles(X):  # Then it was Dask that moved the rows.
+        return True
+    raise InputError(
+        f"{name} has the index of X in another order, so it is unclear which rows belong "
+        f"together. Pass {name}.loc[X.index], or {name}.to_numpy() to go by position."
+    )
 
 
 def read_batch(reader: Family | Schema, X: Any, weights: Any, codes: Any, n_classes: int) -> Batch:
     """Read training rows for a family, or with the columns of an earlier batch."""
-    later, lazy = isinstance(reader, Schema), library_of(X) == "dask"
+    later, lazy = isinstance(reader, Schema), is_lazy(X)
     if isinstance(reader, Schema) and not lazy:
         check_width(X, reader)
         reader.locate(open_table(X))
@@ -65,11 +89,7 @@ def read_batch(reader: Family | Schema, X: Any, weights: Any, codes: Any, n_clas
         if data.n_rows == (sum(lengths) if lazy else len(codes)):
             return Batch(data, None)
     # A row with no cell says nothing of its class's density, but it does show how common that is.
-    if not lazy:
-        weights = read_weights(open_table(X), weights)
-    elif weights is not None:
-        weights = np.asarray(X[weights] if isinstance(weights, str) else weights, dtype=float)
-    return Batch(data, np.bincount(np.asarray(codes), weights, n_classes).astype(float))
+    return Batch(data, weigh_groups(X, weights, codes, n_classes))
 
 
 def check_table(table: Any) -> Any:

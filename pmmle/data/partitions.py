@@ -19,7 +19,9 @@ import numpy as np
 from pmmle.data.block import Array, Block, join_cells
 from pmmle.data.columns import library_of
 from pmmle.data.fingerprint import digest
-from pmmle.data.reading import Reader, learn, match, outline, weights_name
+from pmmle.data.order import has_order, no_order
+from pmmle.data.pairing import split
+from pmmle.data.reading import Reader, learn, match, outline, weigh_groups, weights_name
 from pmmle.data.rows import Data, Rows, merge
 from pmmle.data.schema import Schema, merge_levels
 from pmmle.data.tables import Table, open_table
@@ -57,6 +59,7 @@ class Partitions(Data):
     load: Callable[..., Rows]
     pieces: Sequence[tuple[Any, ...]]
     surveys: Sequence[Survey]
+    ordered: bool
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
@@ -73,6 +76,11 @@ class Partitions(Data):
     def _tasks(self, job: Callable[[Rows], Any]) -> list[Any]:
         return _tasks(partial(_on_rows, self.load, job), self.pieces)
 
+    def require_order(self) -> None:
+        if not self.ordered:
+            remedy = "Call persist() on the data frame first, and use that frame from then on."
+            raise no_order("give a result for each row", remedy)
+
     def each[T](self, job: Callable[[Rows], T]) -> T:
         tasks = self._tasks(job)
         while len(tasks) > 1:
@@ -82,6 +90,7 @@ class Partitions(Data):
         return result
 
     def map(self, job: Callable[[Block], Array], width: int = 1, least: int = 1) -> Any:
+        self.require_order()
         like = job(Block(np.zeros((1, len(self.schema.names)))))
         tasks = self._tasks(partial(Rows.map, job=job, width=width, least=least))
         shapes = [(survey.n_rows, *like.shape[1:]) for survey in self.surveys]
@@ -146,25 +155,26 @@ def read_partitions(family: Reader, data: Any, weights: Any, groups: Any) -> tup
     if _kind(data) == "frame":  # Dask then reads no other column.
         beside = [weights_name(header, weights)] if isinstance(weights, str) else []
         data = data[[*schema.names, *beside]]
-    tables = _partitions(data)
-    vectors = [
-        _beside(each, data, tables, name)
-        for each, name in [(weights, "weights"), (groups, "labels")]
-    ]
-    pieces = list(zip(tables, *vectors, strict=True))
+    pieces = split(data, weights, groups)
     surveys = _survey(partial(_learn, schema), pieces)
     schema = schema.with_levels({j: _levels(surveys, j) for j in schema.label_columns})
     pieces = [(survey.digest, *piece) for survey, piece in zip(surveys, pieces, strict=True)]
     seen = reduce(np.logical_or, [survey.seen for survey in surveys])
-    return Partitions(schema, partial(_load, schema), pieces, surveys), seen
+    return Partitions(schema, partial(_load, schema), pieces, surveys, has_order(data)), seen
 
 
-def read_new_partitions(schema: Schema, data: Any, strict: bool) -> Data:
+def read_new_partitions(schema: Schema, data: Any, strict: bool, weights: Any, groups: Any) -> Data:
     """Check every partition of new rows against `schema`, in one pass."""
     schema.locate(_header(data))
-    pieces = [(table,) for table in _partitions(data)]
+    pieces = split(data, weights, groups)
     surveys = _survey(partial(_match, schema, strict), pieces)
-    return Partitions(schema, partial(_load_new, schema, strict), pieces, surveys)
+    return Partitions(schema, partial(_load_new, schema, strict), pieces, surveys, has_order(data))
+
+
+def weigh_partitions(data: Any, weights: Any, groups: Any, count: int) -> Array:
+    """Return the weight of each group, over all the partitions."""
+    tasks = _tasks(partial(weigh_groups, count=count), split(data, weights, groups))
+    return np.asarray(sum(dask.compute(*tasks)))
 
 
 def _kind(value: Any) -> str:
@@ -188,42 +198,6 @@ def _header(data: Any) -> Table:
 
     empty = pd.DataFrame(columns=data.columns) if kind == "frame" else pd.Series(name=data.name)
     return open_table(empty)
-
-
-def _partitions(data: Any) -> list[Any]:
-    if isinstance(data, da.Array):
-        whole_rows = data.rechunk({1: -1}) if data.ndim > 1 and data.numblocks[1] > 1 else data
-        return list(whole_rows.to_delayed().ravel())
-    return list(data.to_delayed())
-
-
-def _beside(vector: Any, data: Any, tables: list[Any], name: str) -> list[Any]:
-    """Split weights or groups as the table is split."""
-    if vector is None or isinstance(vector, str):
-        return [vector] * len(tables)
-    kind, indexed = _kind(vector), _kind(data) != "array"
-    if indexed and kind == "series" and vector.divisions == data.divisions:
-        return _partitions(vector)  # Each partition is paired by its index as it is read.
-    if indexed and (kind == "series" or hasattr(vector, "iloc")):
-        own, wanted = dask.compute(vector.index, data.index)
-        if not own.equals(wanted):
-            raise InputError(
-                f"The index of the {name} does not match that of the data. Make them a column of "
-                "the Dask data frame, or pass an array to pair them by position."
-            )
-    if kind == "memory":
-        vector = da.from_array(np.atleast_1d(np.asarray(vector)), chunks=-1, name=False)
-    elif kind != "array":
-        vector = vector.to_dask_array(lengths=True)
-    elif np.isnan(vector.shape[0]):
-        vector = vector.copy().compute_chunk_sizes()
-    lengths = (np.nan,) if indexed else data.chunks[0]
-    if np.isnan(lengths).any():
-        lengths = dask.compute(*map(dask.delayed(len), tables))
-    if len(vector) != sum(lengths):
-        raise InputError(f"There are {len(vector)} {name} for {sum(lengths)} rows. Give one each.")
-    ends = np.cumsum(lengths)
-    return [vector[end - length : end] for length, end in zip(lengths, ends, strict=True)]
 
 
 def _tasks(function: Callable[..., Any], pieces: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -286,17 +260,25 @@ def _learn(schema: Schema, table: Table, weights: Any, groups: Any) -> Survey:
         levels[j] = (tuple(dict.fromkeys(coded.labels)) if coded.ordered else used), used
     seen = gaps.seen_columns & (rows.n_rows > 0)
     return _describe(rows)._replace(
-        length=table.n_rows, seen=seen, levels=levels, digest=digest(rows)
+        length=table.n_rows, seen=seen, levels=levels, digest=_digest(rows)
     )
 
 
-def _match(schema: Schema, strict: bool, table: Table) -> Survey:
-    return _describe(match(table, schema, strict))
+def _digest(rows: Rows) -> int:
+    """Digest the rows in any order, each with its weight and its group."""
+    if rows.groups is None:
+        return digest(rows)
+    weights = 1.0 if rows.weights is None else rows.weights
+    return digest(replace(rows, weights=weights * (1.0 + rows.groups)))
+
+
+def _match(schema: Schema, strict: bool, table: Table, weights: Any, groups: Any) -> Survey:
+    return _describe(match(table, schema, strict, weights, groups))
 
 
 def _load(schema: Schema, expected: int, data: Any, weights: Any, groups: Any) -> Rows:
     rows, _ = learn(open_table(data), schema, weights, groups, known_levels=True)
-    if digest(rows) != expected:
+    if _digest(rows) != expected:
         raise InputError(
             "A partition no longer holds the rows that were fitted: its source was changed, or it "
             "is computed at random. Fit it again, after persist() if it is random."
@@ -304,8 +286,8 @@ def _load(schema: Schema, expected: int, data: Any, weights: Any, groups: Any) -
     return rows
 
 
-def _load_new(schema: Schema, strict: bool, data: Any) -> Rows:
-    return match(open_table(data), schema, strict)
+def _load_new(schema: Schema, strict: bool, data: Any, weights: Any, groups: Any) -> Rows:
+    return match(open_table(data), schema, strict, weights, groups)
 
 
 def _group(load: Callable[..., Rows], code: int, *piece: Any) -> Rows:

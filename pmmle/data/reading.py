@@ -9,7 +9,8 @@ import numpy as np
 
 from pmmle.data.block import Array
 from pmmle.data.checking import LARGEST, Gaps, check, encode, find_levels, numbers
-from pmmle.data.columns import library_of, plain
+from pmmle.data.columns import plain
+from pmmle.data.order import has_index, is_lazy, require_pairing
 from pmmle.data.rows import Data, Rows
 from pmmle.data.schema import Claim, Schema, warn_of_lookalikes
 from pmmle.data.tables import Table, open_table
@@ -33,17 +34,18 @@ def read(
     ----------
     weights : sequence or column name, optional
     groups : sequence of int, optional
-        A code for each row, by position, for `Data.group`.
+        A code for each row, for `Data.group`. A Series must have the index of the data.
     whole : bool
         False for one batch among several, which may lack any value in a column.
     """
     result: Data
-    if library_of(data) == "dask":
+    if is_lazy(data):
         from pmmle.data.partitions import read_partitions
 
         result, seen = read_partitions(family, data, weights, groups)
     else:
         table = open_table(data)
+        weights = _gathered(weights, data)
         result, gaps = learn(table, outline(family, table, weights), weights, groups)
         seen = gaps.seen_columns
     if not result.n_rows:
@@ -55,16 +57,37 @@ def read(
     return result
 
 
-def read_new(schema: Schema, data: Any, *, strict: bool = True) -> Data:
+def read_new(
+    schema: Schema, data: Any, weights: Any = None, groups: Any = None, *, strict: bool = True
+) -> Data:
     """Check new rows against a fit's columns, and keep every one.
 
     A level that the fit never saw is refused, or, if not `strict`, taken as missing.
     """
-    if library_of(data) == "dask":
+    if is_lazy(data):
         from pmmle.data.partitions import read_new_partitions
 
-        return read_new_partitions(schema, data, strict)
-    return match(open_table(data), schema, strict)
+        return read_new_partitions(schema, data, strict, weights, groups)
+    return match(open_table(data), schema, strict, _gathered(weights, data), groups)
+
+
+def weigh_groups(data: Any, weights: Any, groups: Any, count: int) -> Array:
+    """Return the weight of each of `count` groups, with the rows that `read` leaves out."""
+    if is_lazy(data):
+        from pmmle.data.partitions import weigh_partitions
+
+        return weigh_partitions(data, weights, groups, count)
+    table = open_table(data)
+    weights = read_weights(table, _gathered(weights, data))
+    return np.bincount(_read_groups(table, groups), weights, count).astype(float)
+
+
+def _gathered(weights: Any, data: Any) -> Any:
+    """Compute Dask weights for data that is in memory."""
+    if not is_lazy(weights):
+        return weights
+    require_pairing(data, weights, "weights")
+    return weights.compute()
 
 
 def outline(family: Reader, table: Table, weights: Any) -> Schema:
@@ -91,8 +114,7 @@ def learn(
         schema = schema.with_levels(levels)
     cells = encode(table, schema, positions, "ignore")
     gaps = check(cells, table, schema, positions)
-    if groups is not None:
-        groups = _one_per_row(np.asarray(groups), table, "labels")
+    groups = None if groups is None else _read_groups(table, groups)
     rows = Rows(schema, cells, gaps.some, weights, groups)
     if counted is None and not len(gaps.empty_rows):
         return rows, gaps
@@ -105,12 +127,14 @@ def learn(
     return rows, gaps
 
 
-def match(table: Table, schema: Schema, strict: bool) -> Rows:
+def match(table: Table, schema: Schema, strict: bool, weights: Any, groups: Any) -> Rows:
     """Check the rows of a table against a finished schema."""
     positions = schema.locate(table)
     cells = encode(table, schema, positions, "refuse" if strict else "missing")
     gaps = check(cells, table, schema, positions)
-    return Rows(schema, cells, gaps.some or bool(len(gaps.empty_rows)))
+    missing = gaps.some or bool(len(gaps.empty_rows))
+    groups = None if groups is None else _read_groups(table, groups)
+    return Rows(schema, cells, missing, read_weights(table, weights), groups)
 
 
 def weights_name(table: Table, weights: str) -> Hashable:
@@ -129,12 +153,12 @@ def read_weights(table: Table, weights: Any) -> Array | None:
         weights = table.column(table.names.index(weights_name(table, weights)))
     if np.isscalar(weights):
         raise InputError(f"weights must have one number for each row, but is just {weights!r}.")
-    own = open_table(weights.compute() if library_of(weights) == "dask" else weights)
+    own = open_table(weights)
     if len(own.names) != 1:
         raise InputError(f"weights must be one column, but has {len(own.names)}.")
     own.subject = "weights"
-    values = _one_per_row(_by_index(numbers(own, 0), own.index, table.index), table, "weights")
-    values = values.astype(float)
+    values = by_index(numbers(own, 0), own.index, table.index, "weights")
+    values = _one_per_row(values, table, "weights").astype(float)
     if (bad := ~((values >= 0) & (values < LARGEST))).any():
         row = int(bad.argmax())
         raise InputError(
@@ -144,23 +168,33 @@ def read_weights(table: Table, weights: Any) -> Array | None:
     return values
 
 
-def _by_index(values: Array, own: Any, wanted: Any) -> Array:
-    """Pair a Series of weights with the rows of a pandas table by index, as pandas would."""
+def _read_groups(table: Table, groups: Any) -> Array:
+    if has_index(groups) and table.index is not None and not groups.index.equals(table.index):
+        raise _unpaired("labels")
+    return _one_per_row(np.asarray(groups), table, "labels")
+
+
+def by_index(values: Array, own: Any, wanted: Any, name: str) -> Array:
+    """Pair the values of a Series with the rows of a pandas table by index, as pandas would."""
     if own is None or wanted is None or own.equals(wanted):
         return values
     positions = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else None
     if positions is None or (positions < 0).any():
-        raise InputError(
-            "The index of weights does not match the index of the data, so their rows cannot be "
-            "paired. Give both one index, or pass weights.to_numpy() to pair them by position."
-        )
+        raise _unpaired(name)
     paired: Array = values[positions]
     return paired
 
 
-def _one_per_row(values: Array, table: Table, title: str) -> Array:
+def _unpaired(name: str) -> InputError:
+    return InputError(
+        f"The index of {name} does not match the index of the data, so their rows cannot be "
+        "paired. Make them columns of one data frame, or pass an array to pair them by position."
+    )
+
+
+def _one_per_row(values: Array, table: Table, name: str) -> Array:
     if len(values) != table.n_rows:
         raise InputError(
-            f"There are {len(values)} {title} for {table.n_rows} rows. Give one for each row."
+            f"There are {len(values)} {name} for {table.n_rows} rows. Give one for each row."
         )
     return values

@@ -112,6 +112,10 @@ class Data(ABC):
         """Raise `InputError` if guarded data was edited since."""
         return
 
+    def require_order(self) -> None:
+        """Raise `InputError` if the rows have no order in which to give a result for each."""
+        return
+
 
 @dataclass(frozen=True, eq=False)
 class Rows(Data):

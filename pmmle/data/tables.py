@@ -12,6 +12,7 @@ import numpy as np
 
 from pmmle.data.block import Array
 from pmmle.data.columns import Coded, factorise, library_of
+from pmmle.data.order import has_order, no_order
 from pmmle.data.text import composed
 from pmmle.errors import InputError, listing
 
@@ -145,6 +146,8 @@ def _mapping(mapping: Mapping[Hashable, Any]) -> Table:
             "A mapping must hold one sequence per column. For a table of frequencies, pass its "
             "keys as the data and its values as weights=."
         )
+    if not all(map(has_order, mapping.values())):
+        raise no_order("pair the columns", "Pass the Dask data frame that holds them.")
     tables = [open_table(values) for values in mapping.values()]
     if len({table.n_rows for table in tables}) > 1 or not all(table.flat for table in tables):
         lengths = listing(f"{name!r}: {len(values)}" for name, values in mapping.items())

@@ -287,6 +287,7 @@ class FamilyLikelihood(Likelihood):
     def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
         if not self.bound.mixed or peak.loglik == np.inf:
             return []
+        self._data.require_order()
         shares = self.bound.row_memberships(self.bound.adopt(peak.params), self.data.in_memory())
         coords = {"row": range(len(shares))} | self.bound.lead
         return [(Variable("membership", coords, "per_row"), shares)]

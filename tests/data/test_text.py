@@ -86,6 +86,7 @@ def test_two_spellings_are_one_class(container):
     classifier = Classifier(Normal(), class_prior={TWO: 0.9, "Al": 0.1}).fit(X, y)
     assert classifier.classes_.tolist() == ["Al", ONE]
     assert_allclose(classifier.class_prior_, [0.1, 0.9])
+    assert classifier.score(X, container([TWO, TWO, TWO, "Al"])) == 0.75
     assert classifier.fits_[TWO].params["mu"].item() == 1
 
 
