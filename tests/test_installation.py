@@ -67,8 +67,8 @@ print(pmmle.__file__)
 print(pmmle.fit(pmmle.Categorical(), list("abbb")).params["p"].values[0])
 with pm.Model():
     pm.Normal("x", pm.Normal("mu", 0, 10), 1, observed=[9, 10, 11])
-    for backend in "python", "numba":
-        print(pmmle.fit(backend=backend).params["mu"].item())
+    fit = pmmle.fit()
+print(fit.params["mu"].item(), fit.confint()["upper"].item(), sep="\\n")
 """
 
 
@@ -79,12 +79,12 @@ def test_fits_need_no_folder_for_a_cache(tmp_path):
     shutil.copytree(ROOT / "pmmle", package, ignore=shutil.ignore_patterns("__pycache__"))
     for blocked in home, *(path.with_name("__pycache__") for path in package.rglob("__init__.py")):
         blocked.touch()
-    env = {name: x for name, x in os.environ.items() if not name.startswith(("NUMBA", "XDG"))}
-    # PyTensor itself cannot be imported without a folder.
-    env |= {"HOME": str(home), "PYTENSOR_FLAGS": f"base_compiledir={tmp_path / 'pytensor'}"}
+    settings = ("NUMBA", "PYTENSOR", "XDG")
+    env = {name: x for name, x in os.environ.items() if not name.startswith(settings)}
+    env["HOME"] = str(home)
     command = [sys.executable, "-c", FITS]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     file, *estimates = done.stdout.splitlines()
     assert Path(file).parent.samefile(package)
-    assert [*map(float, estimates)] == pytest.approx([0.25, 10, 10])
+    assert [*map(float, estimates)] == pytest.approx([0.25, 10, 10 + 1.959964 / 3**0.5])
