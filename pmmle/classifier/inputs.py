@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from pmmle.data.columns import library_of, plain
+from pmmle.data.columns import plain
+from pmmle.data.order import has_index, is_lazy
 from pmmle.data.schema import Schema, warn_of_lookalikes
+from pmmle.data.text import by_label, one_spelling, spelled_as
 from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import Family, Mixture
 from pmmle.families.conjugate.prior import Choice
@@ -113,8 +115,8 @@ def _in_order(given: Any, labels: list[Any], name: str) -> Any:
     """Return one entry for each class, in order. Labels are used wherever there are any."""
     if hasattr(given, "iloc"):
         given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
-    if isinstance(given, Mapping) and set(given) == set(labels):
-        return [given[label] for label in labels]
+    if isinstance(given, Mapping) and (values := by_label(given, labels)) is not None:
+        return values
     if (
         isinstance(given, Mapping)
         or np.ndim(np.array(given, dtype=object)) < 1
@@ -131,7 +133,7 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
     """Return the sorted classes, and each row's position among them. Dask labels stay lazy."""
     if y is None:
         raise InputError("Classifier requires y to be passed, but the target y is None.")
-    lazy = library_of(y) == "dask"
+    lazy = is_lazy(y)
     if lazy and y.ndim != 1:
         raise InputError(f"y must be one column of labels, but has {y.ndim} dimensions.")
     labels = _labels(_distinct(y) if lazy else y)
@@ -141,14 +143,21 @@ def encode_labels(y: Any, classes: Any = None) -> tuple[Array, Any]:
     if not lazy:
         return known, _positions(labels, known)
     _positions(labels, known)
-    apply = y.map_partitions if hasattr(y, "index") else y.map_blocks
-    return known, apply(partial(_positions, classes=known), meta=np.empty(0, dtype=np.intp))
+    if has_index(y):
+        return known, y.map_partitions(partial(_indexed, classes=known), meta=(None, np.intp))
+    return known, y.map_blocks(partial(_positions, classes=known), meta=np.empty(0, dtype=np.intp))
+
+
+def _indexed(y: Any, classes: Array) -> Any:
+    import pandas as pd
+
+    return pd.Series(_positions(y, classes), y.index)
 
 
 def _distinct(y: Any) -> Any:
     import dask.array as da
 
-    return (y.unique() if hasattr(y, "index") else da.unique(y)).compute()
+    return (y.unique() if has_index(y) else da.unique(y)).compute()
 
 
 def _labels(y: Any) -> Array:
@@ -165,7 +174,11 @@ def _labels(y: Any) -> Array:
     if labels.dtype.kind in "biu":
         return labels
     cells = labels.tolist()
-    for label in dict.fromkeys(cells):
+    try:
+        distinct = dict.fromkeys(cells)
+    except TypeError as error:
+        raise InputError("y holds lists or other compound values. Give one label a row.") from error
+    for label in distinct:
         if (value := plain(label)) is None:
             row = next(i for i, cell in enumerate(cells) if plain(cell) is None)
             raise InputError(f"y has no label in row {row} ({label!r}, as NaN). Drop such rows.")
@@ -180,10 +193,12 @@ def _labels(y: Any) -> Array:
 def _sorted(labels: Array) -> Array:
     if labels.dtype.kind in "iu" and len(labels) and labels.min() >= 0 and labels.max() < 1 << 16:
         return np.flatnonzero(np.bincount(labels.astype(np.intp))).astype(labels.dtype)
+    if labels.dtype.kind == "U":
+        return np.sort(np.array(one_spelling([np.unique(labels).tolist()])[0], dtype=str))
     if labels.dtype != object:
         return np.unique(labels)
     try:
-        distinct = sorted(set(labels.tolist()))
+        distinct = sorted(one_spelling([set(labels.tolist())])[0])  # type: ignore[type-var]
     except TypeError as error:
         kinds = listing(sorted({type(label).__name__ for label in labels.tolist()}))
         raise InputError(f"y mixes labels of the types {kinds}. Convert them to one.") from error
@@ -198,7 +213,10 @@ def _positions(y: Any, classes: Array) -> Array:
         codes[classes[codes] != labels] = -1
     else:
         known = {label: code for code, label in enumerate(classes.tolist())}
-        codes = np.fromiter((known.get(x, -1) for x in labels.tolist()), np.intp, len(labels))
+        distinct = set(cells := labels.tolist())
+        found = zip(distinct, spelled_as(distinct, known), strict=True)
+        lookup = {label: known.get(spelled, -1) for label, spelled in found}
+        codes = np.fromiter(map(lookup.__getitem__, cells), np.intp, len(cells))
     if codes.min(initial=0) < 0:
         raise InputError(
             f"y has the label {plain(labels[codes.argmin()])!r}, which is not among the classes "
