@@ -20,6 +20,8 @@ ROWS = 5, 8, 20, 50, 200
 PEER_STARTS = 12
 # SciPy's logs and logits stay within this. Further out its gamma functions cancel.
 FARTHEST = 12.0
+# An end with a row whose log density is this much above any at the true values is a spike.
+SPIKE = 5.0
 
 LINKS = {"real": lambda u: u, "positive": np.exp, "share": special.expit}
 PYMC_LINKS = {"real": lambda u: u, "positive": pm.math.exp, "share": pm.math.sigmoid}
@@ -202,23 +204,13 @@ class Case(NamedTuple):
                 loss, start, method="Nelder-Mead", bounds=bounds, options=options
             )
 
-        def is_spike(end):
-            # The likelihood still climbs steeply as a log reaches the end of its range.
-            outer = np.abs(end.x) > FARTHEST - 3
-            return outer.any() and loss(climb_within(end.x)) > end.fun + 1
-
-        def climb_within(u):
-            inner = [(low and low + 4, high and high - 4) for low, high in bounds]
-            start = [
-                np.clip(v, low or -np.inf, high or np.inf)
-                for v, (low, high) in zip(u, inner, strict=True)
-            ]
-            return optimize.minimize(loss, start, method="Nelder-Mead", bounds=inner).x
+        def densest(u):
+            return log_density(self.distribution(u, x), y).max()
 
         scattered = truth + rng.normal(0, 2, (20 * PEER_STARTS, len(truth))).clip(-8, 8)
         starts = [u for u in [truth, *scattered] if loss(u) < 1e300][:PEER_STARTS]
         ends = sorted(map(climb, starts), key=lambda end: end.fun)
-        return next((-end.fun for end in ends if not is_spike(end)), -np.inf)
+        return next((-end.fun for end in ends if densest(end.x) < densest(truth) + SPIKE), -np.inf)
 
 
 def judge(case):
@@ -237,9 +229,12 @@ def judge(case):
         return "FAULT: ok without an error", details
     if "higher peak may exist" in repr(fit).replace("\n", " "):
         return "said to be uncertain", details
+    # A shape on its way to infinity is stopped up to 0.01 short of its limit.
+    if gap > (1e-3 if fit.converged else 1e-2) and (table["status"] == "ok").any():
+        return "FAULT: ok, and below SciPy", details
     if not fit.converged:
         return "unbounded" if "unbounded" in set(table["status"]) else "unconverged", details
-    return "FAULT: below SciPy" if gap > 1e-3 else "converged, and no lower than SciPy", details
+    return "converged, and no lower than SciPy", details
 
 
 def cases(rounds=1, laws=LAWS):

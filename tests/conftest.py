@@ -1,10 +1,11 @@
-import json
+from functools import partial
 from pathlib import Path
 
 import matplotlib
-import pandas as pd
 import pytest
 from hypothesis import settings
+
+from corpus import references
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -17,7 +18,7 @@ def pytest_addoption(parser):
 
 def reference_cases(config):
     folder = config.getoption("--reference")
-    return json.loads((folder / "answers.json").read_text()) if folder else {}
+    return references.answers(folder) if folder else {}
 
 
 def pytest_configure(config):
@@ -39,12 +40,7 @@ def load_case(pytestconfig):
     if folder is None:
         pytest.skip("needs --reference=FOLDER")
 
-    def load(name):
-        case = reference_cases(pytestconfig)[name]
-        data = pd.read_csv(folder / case["file"])
-        return case | {"name": name, "data": data}
-
-    return load
+    return partial(references.load, folder)
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ def _estimates(
 
 def _ratio(null: Likelihood, peak: Peak, full: Likelihood, rng: np.random.Generator) -> Array:
     data = null.simulate(peak.params, rng)
-    lower, higher = null.with_data(data).solve(rng, near=peak), full.with_data(data).solve(rng)
+    # A lesser search than the data got would make the statistic look rarer than it is.
+    lower, higher = (likelihood.with_data(data).solve(rng) for likelihood in (null, full))
     if higher.starts and all(start.outcome == "unbounded" for start in higher.starts):
         raise FitError("the likelihood is unbounded")
     return np.array([max(2 * (higher.loglik - lower.loglik), 0.0)])

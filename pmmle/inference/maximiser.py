@@ -1,6 +1,7 @@
 """The climb from one start to a point that has been checked, not merely reached."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,12 @@ from pmmle.inference.probes import escape, jitter, leap, noticeable, settle_numb
 from pmmle.inference.rough import obstacles, poles, scramble, units
 from pmmle.inference.steps import (
     FARTHEST,
+    SAME_HEIGHT,
     Point,
     bfgs,
     damped_step,
     fine_step,
+    is_just_under,
     quasi_newton,
     rounding,
     visit,
@@ -46,7 +49,7 @@ class Summit:
 
     Attributes
     ----------
-    outcome : {"converged", "stopped", "unbounded", "drifting"}
+    outcome : {"converged", "stopped", "unbounded", "drifting", "known"}
         ``"unbounded"`` means that the likelihood itself runs to infinity, and ``"drifting"`` that
         the parameters do, along a valley that keeps rising ever more slowly.
     ends : array
@@ -122,6 +125,8 @@ class Effort:
         See `CLOSE`. With many rows the curvature varies slowly, and this may be larger.
     rival : float
         The height of a known peak. A climb that is too slow ever to pass it gives up.
+    heights : sequence of float
+        Those of all known peaks. A climb that levels off just under one ends there, as "known".
     held : boolean array, optional
         Coordinates that stay where they start.
     """
@@ -131,6 +136,7 @@ class Effort:
     far: bool = False
     close: float = CLOSE
     rival: float = -np.inf
+    heights: Sequence[float] = ()
     held: Array | None = None
 
 
@@ -203,6 +209,8 @@ class _Climb:
             outcome = self.give_up() if self.hopeless() else self.move()
             self.path.append(self.here.value)
             self.trail.append(self.here.x)
+            if outcome in (None, "stopped") and self.path[-1] - self.path[-2] < SAME_HEIGHT:
+                outcome = "known" if is_just_under(self.path[-1], self.effort.heights) else outcome
         if (infinite := self.poles(outcome)).any():
             outcome, self.walled = "unbounded", infinite
         if outcome == "drifting":
@@ -214,7 +222,7 @@ class _Climb:
 
     def poles(self, outcome: str) -> Array:
         suspects = self.walled | (self.curvature.numb & (np.abs(self.gradient) > 1e-2))
-        if outcome != "converged" and len(suspects) <= _MOST_SUSPECTS:
+        if outcome in ("stopped", "unbounded") and len(suspects) <= _MOST_SUSPECTS:
             suspects = self.movable()
         return poles(self.objective, self.here, self.gradient, suspects)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmmle.inference.curvature import SATURATED
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import FIXED, Likelihood
+from pmmle.likelihood import FIXED, Likelihood, Values
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100
@@ -31,6 +31,8 @@ def is_regular(null: Estimate, full: Estimate) -> bool:
     likelihood, theirs = full.likelihood, null.peak.params
     own = {v.name: full.peak.params[v.name] for v in likelihood.variables if v.role == "parameter"}
     shared = {n: theirs[n] for n in own if n in theirs and np.shape(theirs[n]) == np.shape(own[n])}
+    if _loses_parameters(null, full, shared):
+        return False
     if not likelihood.space.bounded.any():
         return True
     with np.errstate(all="ignore"):
@@ -58,3 +60,22 @@ def is_regular(null: Estimate, full: Estimate) -> bool:
                 if only_extra and abs(likelihood.value(far) - null.peak.loglik) < 0.02:
                     return False
     return True
+
+
+def _loses_parameters(null: Estimate, full: Estimate, shared: Values) -> bool:
+    """Say whether some parameter means nothing under the null: a bump's place, at height 0."""
+    likelihood, df = full.likelihood, full.n_params - null.n_params
+    extra = [v.name for v in likelihood.variables if v.role == "parameter" and v.name not in shared]
+    statuses = ((null.verdict.status[name], full.verdict.status[name]) for name in shared)
+    held = sum(int(np.sum((small == FIXED) & (large != FIXED))) for small, large in statuses)
+    if not extra:
+        return df > held > 0
+    with np.errstate(all="ignore"):
+        # Does one value of 0 turn the larger model into the null, although they differ by more?
+        for name in extra if df > held + 1 else ():
+            point = full.peak.params | shared | {name: np.zeros_like(full.peak.params[name])}
+            if point[name].size < df - held:
+                x = likelihood.coordinates(point)
+                if np.isfinite(x).all() and abs(likelihood.value(x) - null.peak.loglik) < 1e-6:
+                    return True
+    return False

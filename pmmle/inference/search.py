@@ -10,7 +10,7 @@ import numpy as np
 
 from pmmle.inference.maximiser import Counted, Effort, Summit, maximise
 from pmmle.inference.probes import calibrate
-from pmmle.inference.steps import SAME_HEIGHT, bfgs, holding, visit
+from pmmle.inference.steps import SAME_HEIGHT, Point, bfgs, holding, visit
 from pmmle.likelihood import Array, Objective, Start
 from pmmle.parallel import Runner
 
@@ -86,17 +86,20 @@ class Climber:
             here = bfgs(objective, here, holding(basis, held), steps // 5, 1e-2)[0]
         close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
         here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
-        known = [height for height in heights if abs(height - here.value) < SAME_HEIGHT]
-        if arrived and (known or here.value < best.value - _MARGIN):
-            outcome = best.outcome if best.value in known else "converged"
-            height = max(known, default=here.value)
-            return End(here.x, height, outcome, objective.gradients, objective.calls)
-        bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
-        effort = replace(self.effort, iterations=self.effort.iterations // 5, rival=bar)
-        summit = maximise(objective, here.x, effort)
-        if summit.outcome == "stopped" and summit.value > bar + SAME_HEIGHT:
-            summit = maximise(objective, summit.x, self.effort, summit.curvature.scale)
-        return _measured(summit, objective.calls)
+        is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
+        if not arrived or not (is_known or here.value < best.value - _MARGIN):
+            bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+            effort = replace(self.effort, heights=heights)
+            brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
+            summit = maximise(objective, here.x, brief)
+            if summit.outcome == "stopped" and summit.value > bar + SAME_HEIGHT:
+                summit = maximise(objective, summit.x, effort, summit.curvature.scale)
+            if summit.outcome != "known":
+                return _measured(summit, objective.calls)
+            here = Point(summit.x, summit.value)
+        height = max((h for h in heights if abs(h - here.value) < SAME_HEIGHT), default=here.value)
+        outcome = best.outcome if height == best.value else "converged"
+        return End(here.x, height, outcome, objective.gradients, objective.calls)
 
 
 def _measured(summit: Summit, evaluations: int) -> End:

@@ -39,6 +39,11 @@ def rounding(value: float) -> float:
     return 1e-12 + 100 * EPS * abs(value)
 
 
+def is_just_under(value: float, heights: Sequence[float]) -> bool:
+    """Say whether a climb has all but reached the height of a known peak."""
+    return any(0 <= height - value < SAME_HEIGHT / 2 for height in heights)
+
+
 def damped_step(
     objective: Objective, here: Point, gradient: Array, curvature: Curvature, damping: float
 ) -> tuple[Point, float] | None:
@@ -140,7 +145,7 @@ def bfgs(
     slack, close = (10 * (rounding(here.value) + noise), close + 30 * noise**2) if close else (0, 0)
     for _ in range(iterations):
         way, short, long = inverse @ slope, 0.0, np.inf
-        known = any(0 <= height - here.value < SAME_HEIGHT / 2 for height in heights)
+        known = is_just_under(here.value, heights)
         if max(slope @ way, slope @ slope) <= close or slope @ way < (
             2 * SAME_HEIGHT if known else enough
         ):

@@ -57,6 +57,10 @@ class Examination:
                 status[name][varies & (status[name] == OK)] = UNIDENTIFIED
         for name, constant in self.likelihood.constants().items():
             status[name][constant] = FIXED
+        pinned = (v.name for v in self.likelihood.variables if v.role == "parameter")
+        for name in () if terrain.infinite else pinned:
+            # What no curved direction moves is pinned, by a corner if by nothing else.
+            status[name][(status[name] == OK) & ~(spread[name] > 0)] = BOUNDARY
         if terrain.infinite:
             status = {name: np.where(s == OK, UNCONVERGED, s) for name, s in status.items()}
         se = {name: np.where(status[name] == OK, spread[name], np.nan) for name in status}

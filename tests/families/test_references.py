@@ -5,33 +5,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pmmle
-from pmmle import Binomial, Categorical, Mixture, MvNormal, Normal, Poisson
+from corpus.references import fit_family
+from pmmle import Normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:Boundary")
 
 
-def fit_case(case, **options):
-    data, kind = case["data"], case["kind"]
-    if kind == "mvn_missing":
-        return pmmle.fit(MvNormal(), data[case["columns"]], **options)
-    shared = []
-    if kind == "latent_class":
-        family = Categorical()
-    elif kind == "count_mixture":
-        family = Binomial(case["n_trials"]) if "n_trials" in case else Poisson()
-        data, options["weights"] = data["value"], data["count"]
-    else:
-        form = case["covariance_type"]
-        family = MvNormal(covariance={"tied": "full", "diagonal": "diag"}.get(form, form))
-        shared = ["cov"] * (form == "tied")
-    return pmmle.fit(Mixture(family, case["n_components"], shared=shared), data, **options)
-
-
 @pytest.mark.reference("latent_class", "gaussian_mixture", "count_mixture", "mvn_missing")
 def test_the_defaults_reach_the_maximum_for_every_seed(case):
-    logliks = [fit_case(case, random_seed=seed).loglik for seed in range(20)]
+    logliks = [fit_family(case, random_seed=seed).loglik for seed in range(20)]
     assert_allclose(logliks, case["loglik"], rtol=0, atol=1e-6)
-    fit = fit_case(case)
+    fit = fit_family(case)
     assert (fit.n_obs, fit.n_params, fit.converged) == (case["n_obs"], case["n_params"], True)
     assert (fit.aic, fit.bic) == pytest.approx((case["aic"], case["bic"]), abs=1e-5)
     if "weights" in case:
@@ -42,7 +26,7 @@ def test_the_defaults_reach_the_maximum_for_every_seed(case):
 
 @pytest.mark.reference("latent_class")
 def test_latent_classes(case):
-    fit = fit_case(case)
+    fit = fit_family(case)
     for item, levels in case["params"].items():
         for level, expected in levels.items():
             cell = {"column": item, "level": int(level) if level.isdigit() else level}
@@ -58,14 +42,14 @@ def test_latent_classes(case):
 
 @pytest.mark.reference("gaussian_mixture", "mvn_missing")
 def test_means_and_covariances(case):
-    fit, (mu, cov) = fit_case(case), case["params"].values()
+    fit, (mu, cov) = fit_family(case), case["params"].values()
     assert_allclose(fit.params["mu"], mu, rtol=1e-6)
     assert_allclose(fit.params["cov"], cov, rtol=1e-5)
 
 
 @pytest.mark.reference("count_mixture")
 def test_mixtures_on_a_ridge(case):
-    fit = fit_case(case)
+    fit = fit_family(case)
     for name, expected in case["params"].items():
         assert_allclose(fit.params[name], expected, rtol=1e-5)
         assert_allclose(fit.se[name], case["se"][name], rtol=1e-5)

@@ -1,5 +1,7 @@
 """Small inputs on which optimisers report success with a wrong answer."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -8,24 +10,13 @@ from pytest import approx
 from scipy import stats
 
 import pmmle
+from corpus import hard_cases
+from corpus.pitfalls import declared
 
-
-def normal(y):
-    with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=y)
-    return model
-
-
-def binomial(successes, trials):
-    with pm.Model() as model:
-        pm.Binomial("y", trials, pm.Beta("p", 2, 2), observed=successes)
-    return model
-
-
-def logistic(x, y):
-    with pm.Model() as model:
-        pm.Bernoulli("y", logit_p=pm.Normal("a") + x @ pm.Normal("b", shape=x.shape[1]), observed=y)
-    return model
+normal, binomial, logistic = (
+    partial(declared, declare)
+    for declare in (hard_cases.normal, hard_cases.binomial, hard_cases.logistic)
+)
 
 
 def fit_warning(model, match, **options):
@@ -106,7 +97,7 @@ def test_a_support_that_rests_on_the_data():
         pm.Uniform("y", 0, pm.HalfNormal("theta"), observed=y)
     fit = fit_warning(uniform, "Boundary: theta")
     assert (fit.params["theta"], fit.converged) == (7.7, True)
-    assert fit.confint().loc["theta"].tolist() == approx([7.7, 7.7 * np.exp(3.841459 / 8)])
+    assert fit.confint().loc["theta"].tolist() == approx([7.7, 7.7 * 0.05 ** (-1 / 4)])
 
     with pm.Model() as pareto:
         pm.Pareto("y", pm.HalfNormal("alpha"), pm.HalfNormal("m"), observed=y)
@@ -269,7 +260,7 @@ def test_tied_cutpoints_are_a_boundary():
     with pm.Model() as model:
         cuts = pm.Normal("cuts", [-1, 0, 1], transform=pm.distributions.transforms.ordered)
         pm.OrderedLogistic("y", 0.0, cuts, observed=[0, 1, 1, 3], compute_p=False)
-    fit = fit_warning(model, r"Boundary: cuts\[2\]", starts=1)
+    fit = fit_warning(model, r"Boundary: cuts\[1\], cuts\[2\]", starts=1)
     assert fit.params["cuts"][1] == fit.params["cuts"][2] == approx(np.log(3))
 
 

@@ -10,6 +10,8 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import pmmle
+from corpus import hard_cases
+from corpus.pitfalls import declared
 
 
 def assert_is_maximum(fit, loglik, names):
@@ -107,11 +109,8 @@ def test_a_few_indicators_that_every_row_sees():
     assert_is_maximum(pmmle.fit(model, starts=1), loglik, "b")
 
 
-def intercepts(y, size=2):
-    with pm.Model() as model:
-        u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("between"), shape=len(y) // size)
-        pm.Normal("y", u[np.arange(len(y)) // size], pm.HalfNormal("within"), observed=y)
-    return model
+def intercepts(y):
+    return declared(hard_cases.intercepts, y)
 
 
 def test_random_intercepts():
@@ -128,13 +127,12 @@ def test_random_intercepts():
     assert pmmle.lr_test(null, fit, draws=3).method == "bootstrap"
 
 
-def test_many_groups_need_one_start():
+def test_many_groups_have_a_closed_form():
     rng = np.random.default_rng(7)
     y = rng.normal(rng.normal(50, 3, (600, 1)), 1, (600, 2))
     fit, within = pmmle.fit(intercepts(y.ravel())), y.var(axis=1, ddof=1).mean()
     variances = [y.mean(axis=1).var() - within / 2, within]
     assert fit.summary()["estimate"].tolist() == approx([y.mean(), *np.sqrt(variances)])
-    assert len(fit.starts) == 1
 
 
 def test_a_group_variance_of_zero():
@@ -246,7 +244,7 @@ def test_what_cannot_be_held_or_integrated_is_refused():
 def test_a_model_with_nothing_but_a_hidden_count():
     with pm.Model() as model:
         pm.DiscreteUniform("serials", 1, pm.DiscreteUniform("tanks", 1, 99), observed=[19, 60])
-    fit = pmmle.fit(model)
+    fit = pmmle.fit(model, latent=["tanks"])
     assert (fit.n_params, fit.latent["tanks"].idxmax()) == (0, 60)
     assert fit.loglik == approx(np.log(np.sum(1 / np.arange(60, 100) ** 2) / 99))
     assert pmmle.fit(model, fixed={"tanks": 70}).loglik == approx(-2 * np.log(70))

@@ -1,15 +1,13 @@
 """PyMC models against NIST's certified values and R's answers."""
 
-import re
 
 import numpy as np
-import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import pytest
 from pytest import approx
 
 import pmmle
+from corpus.references import censored, distribution, glm, mixed_model, regression, univariate
 
 
 def check(fit, case, digits=5):
@@ -28,23 +26,9 @@ def check(fit, case, digits=5):
         assert found == approx(np.array(list(limits.values())), rel=1e-5, abs=0)
 
 
-def linear(columns):
-    return sum(pm.Normal(name) * np.asarray(column, float) for name, column in columns.items())
-
-
 @pytest.mark.reference("univariate")
 def test_univariate(case):
-    with pm.Model():
-        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=case["data"]["y"])
-        check(pmmle.fit(), case, digits=8)
-
-
-def regression(case):
-    with pm.Model() as model:
-        names = {name: pm.Normal(name) for name in case["params"]} | {"exp": pt.exp}
-        names |= {name: column.to_numpy(float) for name, column in case["data"].items()}
-        pm.Normal("y", eval(case["formula"], names), pm.HalfNormal("sigma"), observed=names["y"])
-    return model
+    check(pmmle.fit(univariate(case)), case, digits=8)
 
 
 @pytest.mark.reference("linear_regression")
@@ -62,17 +46,12 @@ def test_nonlinear_regression(case, start):
 
 @pytest.mark.reference("distribution")
 def test_distribution(case):
-    family = getattr(pm, re.search(r"~ (\w+)", case["model"])[1])
-    with pm.Model():
-        family("y", *map(pm.HalfNormal, case["params"]), observed=case["data"]["serving"])
-        check(pmmle.fit(), case)
+    check(pmmle.fit(distribution(case)), case)
 
 
 @pytest.mark.reference("glm")
 def test_glm(case):
-    columns = pd.get_dummies(case["data"]).assign(intercept=1)
-    with pm.Model() as model:
-        pm.Bernoulli("y", logit_p=linear(columns[list(case["params"])]), observed=columns["low"])
+    model = glm(case)
     full = pmmle.fit(model)
     check(full, case)
     null = pmmle.fit(model, fixed={"race_black": 0, "race_other": 0})
@@ -85,45 +64,19 @@ def test_glm(case):
 
 @pytest.mark.reference("censored")
 def test_censored(case):
-    data = case["data"].assign(intercept=1)
-    with pm.Model():
-        if "scale" in case["params"]:
-            scale = pm.HalfNormal("scale")
-        else:
-            scale = pt.exp(linear(data[["intercept", "age", "female"]]))
-        times = pm.Weibull.dist(pm.HalfNormal("shape"), scale)
-        upper = np.where(data["event"], np.inf, data["time"])
-        pm.Censored("y", times, lower=None, upper=upper, observed=data["time"])
-        check(pmmle.fit(), case)
+    check(pmmle.fit(censored(case)), case)
 
 
 @pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize("name", ["lmm_dyestuff", "lmm_sleepstudy", "glmm_cbpp_laplace"])
 def test_mixed_model(load_case, name, centred):
     case = load_case(name)
-    data = case["data"].assign(intercept=1)
-    group, labels = pd.factorize(data.filter(["Batch", "Subject", "herd"]).iloc[:, 0].astype(str))
-    columns = pd.get_dummies(data, columns=data.filter(["period"]).columns).rename(
-        columns={"Days": "slope"}
-    )
-    with pm.Model(coords={"group": labels}):
-        sd = pm.HalfNormal("sd_group")
-        if centred:
-            u = pm.Normal("u", 0, sd, dims="group")
-        else:
-            u = pm.Deterministic("u", sd * pm.Normal("z", dims="group"), dims="group")
-        mean = linear(columns.filter(list(case["params"]))) + u[group]
-        if "size" in data:
-            pm.Binomial("y", data["size"], logit_p=mean, observed=data["incidence"])
-        else:
-            y = data.filter(["Yield", "Reaction"]).iloc[:, 0]
-            pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
-        fit = pmmle.fit(latent=None if centred else ["z"])
+    fit = pmmle.fit(mixed_model(case, centred), latent=None if centred else ["z"])
     check(fit, case if centred else case | {"profile95": None})
     assert fit.latent["u"].to_series().to_dict() == approx(
         case["random_effects"], rel=1e-5, abs=1e-5
     )
-    assert ("approximate" in repr(fit)) == ("size" in data)
+    assert ("approximate" in repr(fit)) == ("size" in case["data"])
 
 
 @pytest.mark.reference("mvn_missing")

@@ -118,15 +118,14 @@ def test_intervals_of_a_pymc_model_cover_at_their_nominal_rate():
     from pmmle.inference.estimate import Estimate
     from pmmle.result import estimate_of
 
-    rng, truth = np.random.default_rng(2), {"shape": np.array(2.0), "scale": np.array(30.0)}
+    rng, truth = np.random.default_rng(2), {"shape": 2.0, "scale": 30.0}
     with pm.Model() as model:
         pm.Weibull("y", pm.HalfNormal("shape"), pm.HalfNormal("scale"), observed=np.arange(1.0, 41))
     # Swapping the data keeps the compiled model, which is all that makes this quick.
-    likelihood, covered = estimate_of(pmmle.fit(model)).likelihood, []
+    likelihood, covered = estimate_of(pmmle.fit(model, initvals=truth, starts=1)).likelihood, []
     for _ in range(120):
         replica = likelihood.with_data({"y": 30 * rng.weibull(2, 40)})
-        peak = pmmle.graph.starts.search_model(replica, rng, truth, starts=1)
-        limits = pmmle.Fit(Estimate(replica, peak)).confint()
+        limits = pmmle.Fit(Estimate(replica, replica.solve(rng))).confint()
         covered += [lower < truth[name] < upper for name, (lower, upper) in limits.iterrows()]
     assert stats.binomtest(sum(covered), 240, 0.95).pvalue > 0.01
 

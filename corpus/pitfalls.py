@@ -3,6 +3,8 @@
 Each function declares its variables in the model in context.
 """
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -208,3 +210,21 @@ def rice_line(seed=0):
     x, y = rice_data(seed)
     nu = pt.exp(pm.Normal("a") + pm.Normal("slope") * x)
     pm.Rice("y", nu=nu, sigma=pm.HalfNormal("sigma"), observed=y)
+
+
+def declared(declare, *arguments, **options):
+    """Return the model that one of these functions declares."""
+    with pm.Model() as model:
+        declare(*arguments, **options)
+    return model
+
+
+MODELS = {
+    declare.__name__: declare
+    for declare in (
+        *(meta_analysis, sine_in_groups, sine, robust_line, jump, bump, square, bounded_spreads),
+        *(known_mean, mean_past_its_prior, descending_means, ordered_shares, angles, uniform_top),
+        *(serial_numbers, binomial_size, ex_gaussian, shifted_gamma, gamma_with_a_zero, occupancy),
+        *(hurdle_counts, even_laplace, quantile_line, rice_line),
+    )
+} | {f"{name}_prior": partial(positive_mean, name) for name in POSITIVE_PRIORS}

@@ -1,0 +1,81 @@
+"""Print the log-likelihood, evaluations and statuses of every fit in the corpus.
+
+To compare two commits, run it twice, once with --source naming a checkout of the other, and diff.
+"""
+
+import argparse
+import sys
+import warnings
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+
+def fits(reference):
+    """Yield each fit's name, and a function that makes it."""
+    import pymc as pm
+
+    import pmmle
+    from corpus import hard_cases, pitfalls, references
+
+    def declared(declare):
+        with pm.Model():
+            declare()
+            return pmmle.fit(progressbar=False)
+
+    def modelled(case, **options):
+        return pmmle.fit(references.MODELS[case["kind"]](case), progressbar=False, **options)
+
+    for name, declare in (hard_cases.MODELS | pitfalls.MODELS).items():
+        yield name, partial(declared, declare)
+    for name, (family, data) in hard_cases.FAMILIES.items():
+        yield name, partial(pmmle.fit, family, data)
+    for name in references.answers(reference) if reference else ():
+        case = references.load(reference, name)
+        if case["kind"] in references.FAMILY_KINDS:
+            yield name, partial(references.fit_family, case)
+        elif case["kind"] in references.MODELS:
+            yield name, partial(modelled, case, initvals=case.get("start1"))
+
+
+def count_evaluations():
+    """Have every call of a compiled PyTensor function counted, whichever commit makes it."""
+    from pytensor.compile import Function
+
+    calls, call = Counter(), Function.__call__
+
+    def counted(*arguments, **options):
+        calls["evaluations"] += 1
+        return call(*arguments, **options)
+
+    Function.__call__ = counted
+    return calls
+
+
+def row(make, calls):
+    calls.clear()
+    try:
+        fit = make()
+        statuses = Counter(fit.summary()["status"])
+    except Exception as error:
+        return f"{type(error).__name__}: {error!s:.70}"
+    # A family compiles no graph. Its evaluations are its steps of EM.
+    evaluations = calls.total() or fit.starts["iterations"].sum()
+    tally = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))
+    return f"{fit.loglik:16.6f} {fit.n_params:6} {evaluations:11}  {tally}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m corpus", description=__doc__)
+    parser.add_argument("--reference", type=Path, help="folder with answers.json and its data sets")
+    parser.add_argument("--source", type=Path, help="checkout whose pmmle is to be used")
+    parser.add_argument("--only", default="", help="run only the fits whose name holds this text")
+    options = parser.parse_args()
+    if options.source:
+        sys.path.insert(0, str(options.source))
+    warnings.simplefilter("ignore")
+    calls = count_evaluations()
+    print(f"{'fit':34} {'loglik':>16} {'params':>6} {'evaluations':>11}  statuses")
+    for name, make in fits(options.reference):
+        if options.only in name:
+            print(f"{name:34} {row(make, calls)}", flush=True)
