@@ -22,6 +22,7 @@ def reference_cases(config):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "reference(*kinds): run once per `case` of these kinds")
+    config.addinivalue_line("markers", "slow: left out of the README's test command; CI runs it")
 
 
 def pytest_generate_tests(metafunc):
