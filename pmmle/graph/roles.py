@@ -12,7 +12,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pmmle.errors import InputError, listing
 from pmmle.graph.snapshot import names_in
 from pmmle.graph.supports import support_of
-from pmmle.graph.tensor import Tensor
+from pmmle.graph.tensor import Tensor, takes_whole_numbers
 from pmmle.likelihood import Values
 
 
@@ -58,7 +58,7 @@ def assign_roles(
     direct = parents_of(model, potentials).union(*(parents[rv] for rv in model.observed_RVs))
     bounds = {rv: _bound_parents(model, rv) if parents[rv] else set() for rv in free}
 
-    hidden = {rv for rv in free if is_discrete(rv) or _is_imputed(model, rv)}
+    hidden = {rv for rv in free if is_discrete(rv) or is_imputed(model, rv)}
     # What only shapes other variables' distributions makes those variables hidden.
     seen = direct.union(*(parents[rv] for rv in hidden))
     if latent is None:
@@ -95,7 +95,7 @@ def assign_roles(
 
 def is_discrete(rv: Tensor) -> bool:
     """Say whether a variable takes whole numbers."""
-    return not rv.dtype.startswith("float")
+    return takes_whole_numbers(rv)
 
 
 def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:
@@ -134,7 +134,8 @@ def _bound_parents(model: pm.Model, rv: Tensor) -> set[Tensor]:
     return parents_of(model, [support.lower, support.upper])
 
 
-def _is_imputed(model: pm.Model, rv: Tensor) -> bool:
+def is_imputed(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a variable holds the missing cells of an observed one."""
     stem = rv.name.removesuffix("_unobserved")
     return bool(stem != rv.name and f"{stem}_observed" in model.named_vars)
 
