@@ -11,14 +11,14 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.compiling import without_c
+from pmmle.graph.compiling import PYTHON_MODE, without_c
 from pmmle.likelihood import Array, Values
 
 
 @contextmanager
 def quickly() -> Iterator[None]:
     """Use the Python back end in a block: it compiles in a tenth of a second, Numba in several."""
-    with without_c(), pytensor.config.change_flags(mode="FAST_COMPILE"):
+    with without_c(), pytensor.config.change_flags(mode=PYTHON_MODE):
         yield
 
 

@@ -19,17 +19,21 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
-from pytensor.tensor.rewriting.math import local_pow_specialize
+from pytensor.tensor.rewriting.math import local_pow_specialize, local_useless_reduce
 from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import unknown_name
 from pmmle.graph.folding import fold
+from pmmle.graph.precision import widened
 from pmmle.graph.tensor import Tensor
 from pmmle.graph.tidying import tidy
-from pmmle.graph.ufuncs import use_numpy
+from pmmle.graph.ufuncs import split_long, use_numpy
 from pmmle.likelihood import Array
 
 BACKENDS = {"python": None, "numba": "NUMBA", "c": "CVM"}
+
+# PyTensor's Python back end, for graphs that PyMC compiles. The last rewrite lets it run long sums.
+PYTHON_MODE = get_mode("FAST_COMPILE").register((split_long, 100))
 
 # PyTensor's functions keep their inputs in shared storage, and compiling is not thread-safe.
 _LOCK = threading.RLock()
@@ -39,6 +43,13 @@ _LOCK = threading.RLock()
 def without_c() -> Iterator[None]:
     """Keep PyTensor from running a C compiler, which costs a second for each operation."""
     with _LOCK, pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+        yield
+
+
+@contextmanager
+def in_double() -> Iterator[None]:
+    """Build graphs in double precision, whatever the user's ``floatX`` is."""
+    with _LOCK, pytensor.config.change_flags(floatX="float64"):
         yield
 
 
@@ -57,18 +68,21 @@ def ops_in(outputs: Sequence[Tensor]) -> list[Any]:
 
 
 def lowered(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Turn named dims into plain axes, and invalid parameters into zero likelihood."""
-    checks = in2out(local_check_parameter_to_ninf_switch)
+    """Return graphs of plain axes in double precision, with invalid parameters impossible."""
+    # PyMC's CAR sums a scalar along an axis, which runs only once that sum is rewritten away.
+    checks = in2out(local_check_parameter_to_ninf_switch, local_useless_reduce)
     if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
         outputs = rewrite_graph(list(outputs), include=("lower_xtensor",), clone=True)
-    return list(rewrite_graph(list(outputs), include=(), custom_rewrite=checks, clone=True))
+    return widened(rewrite_graph(list(outputs), include=(), custom_rewrite=checks, clone=True))
 
 
+@in_double()
 def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Rewrite such forms as ``log(sigmoid(x))``, which must happen before differentiating."""
     with without_c():
         graph = rewrite_pregrad(FunctionGraph(outputs=list(outputs), copy_inputs=False))
         in2out(local_pow_specialize).rewrite(graph)
+        split_long.rewrite(graph)
     return list(graph.outputs)
 
 
@@ -79,11 +93,13 @@ def evaluate(outputs: Sequence[Tensor], values: dict[Tensor, Array]) -> list[Arr
     return _Function(list(values), lowered(outputs), "python")(*values.values())
 
 
+@in_double()
 def gradient_of(cost: Tensor, wrt: Tensor) -> Tensor:
     """Differentiate; what `cost` does not depend on has a slope of 0."""
     return pytensor.grad(cost, wrt, disconnected_inputs="ignore")
 
 
+@in_double()
 def batched(outputs: Sequence[Tensor], direction: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Let graphs that are linear in `direction` take a stack of them; return it and the outputs."""
     stack = pt.matrix(shape=(None, *direction.type.shape))
@@ -98,6 +114,7 @@ def batched(outputs: Sequence[Tensor], direction: Tensor) -> tuple[Tensor, list[
 class Compiled:
     """A compiled graph. What depends on the data alone is computed once for each data set."""
 
+    @in_double()
     def __init__(
         self,
         inputs: Sequence[Tensor],

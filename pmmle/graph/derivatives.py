@@ -6,24 +6,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError, pushforward
-from pytensor.graph.utils import MethodNotDefined
+from pytensor.gradient import pushforward
 from pytensor.scalar.loop import ScalarLoop
 
-from pmmle.graph.compiling import Compiled, batched, gradient_of, ops_in, stabilised
+from pmmle.graph.compiling import Compiled, gradient_of, in_double, ops_in, stabilised
+from pmmle.graph.stacking import Slopes, Stacked
 from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.inference.differences import difference_gradient
 from pmmle.likelihood import Array, Objective, Space
 
-NO_DERIVATIVE = (
-    NullTypeGradError,
-    NotImplementedError,
-    MethodNotDefined,
-    AttributeError,
-    TypeError,
-)
-# What a graph that ran at the start may raise elsewhere, as for a singular matrix.
-_IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, ArithmeticError)
+# An operation with no derivative, or with a faulty one, may raise anything. Differences then serve.
+NO_DERIVATIVE = Exception
+# What a graph that ran at the start may raise elsewhere: for a singular matrix, an index out of
+# range, or an assertion within a loop.
+_IMPOSSIBLE = (ValueError, ArithmeticError, IndexError, AssertionError, RuntimeError)
 # Derivatives along many directions are taken in stacks of about this many cells.
 _CELLS_AT_ONCE = 2_000_000
 
@@ -75,8 +71,7 @@ class Derivatives:
             product = gradient_of(-(self._slope * direction).sum(), self.vector)
         except NO_DERIVATIVE:
             return None
-        stack, products = batched([product], direction)
-        return self.compile([stack], products)
+        return Stacked(self.vector, direction, [product], self.data)
 
     @cached_property
     def rows(self) -> Compiled:
@@ -89,6 +84,7 @@ class Derivatives:
         return compile_slopes([term.ravel() for term in self.terms], self.vector, self.data)
 
 
+@in_double()
 def compile_slopes(
     outputs: list[Tensor], vector: Tensor, data: Sequence[Tensor]
 ) -> Compiled | None:
@@ -102,10 +98,9 @@ def compile_slopes(
             else pt.full(output.shape, np.nan if depends_on([output], [vector]) else 0.0)
             for output in outputs
         ]
-        stack, stacked = batched(slopes, direction)
     except NO_DERIVATIVE:
         return None
-    return Compiled([vector, stack], stacked, data, "python")
+    return Slopes(vector, direction, slopes, data, outputs)
 
 
 class Joint(Objective):
@@ -144,8 +139,8 @@ class Joint(Objective):
             return None
         try:
             value, slopes = self.run(function, x)
-        except _IMPOSSIBLE:
-            return -np.inf, np.full(len(x), np.nan)
+        except NO_DERIVATIVE:
+            return self.value(x), np.full(len(x), np.nan)
         return float(value), slopes
 
     def gradient(self, x: Array) -> tuple[float, Array]:
@@ -160,4 +155,7 @@ class Joint(Objective):
             return directions
         # Compiled gradients are so quick that differencing them beats compiling again.
         function = self.derivatives.information if self.derivatives.backend == "python" else None
-        return None if function is None else self.run_stacked(function, x, directions)[0]
+        try:
+            return None if function is None else self.run_stacked(function, x, directions)[0]
+        except NO_DERIVATIVE:
+            return None

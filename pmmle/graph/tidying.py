@@ -12,6 +12,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.conditional import IfElse
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.tensor.basic import Alloc
@@ -20,6 +21,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting import basic, blockwise, shape, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import IncSubtensor
 
 from pmmle.graph.tensor import Tensor
 
@@ -104,7 +106,39 @@ def _one_product(graph: Any, node: Any) -> Any:
     return None
 
 
+def _choose_by_switch(graph: Any, node: Any) -> Any:
+    """Compute both branches for a stack of ``ifelse``, which cannot run as it is."""
+    if not isinstance(node.op.core_op, IfElse):
+        return None
+    (test, *values), count = node.inputs, len(node.outputs)
+    return [
+        pt.switch(pt.shape_padright(test, true.ndim - test.ndim), true, false)
+        for true, false in zip(values[:count], values[count:], strict=True)
+    ]
+
+
+def _add_to_slices(graph: Any, node: Any) -> Any:
+    """Add to the same slice of a stack of vectors.
+
+    There is one such step for each variable, and PyTensor's own rewrite reads the whole graph anew
+    for each.
+    """
+    op = node.op.core_op
+    if not isinstance(op, IncSubtensor) or node.op.batch_ndim(node) != 1:
+        return None
+    whole, part, *ends = node.inputs
+    if (whole.ndim, part.ndim) != (2, 2) or not part.type.shape[1]:
+        return None
+    if not isinstance(op.idx_list[0], slice) or any(end.type.shape != (1,) for end in ends):
+        return None
+    whole = pt.second(part[:, :1], whole)
+    stacked = IncSubtensor((slice(None), *op.idx_list), set_instead_of_inc=op.set_instead_of_inc)
+    return [stacked(whole, part, *(end.squeeze() for end in ends))]
+
+
 _REWRITES = in2out(
+    node_rewriter([Blockwise])(_add_to_slices),
+    node_rewriter([Blockwise])(_choose_by_switch),
     node_rewriter([Blockwise])(_one_product),
     node_rewriter([OpFromGraph])(_inline),
     node_rewriter([Shape, Shape_i])(_static_shape),

@@ -1,5 +1,6 @@
 """NumPy versions of the operations that PyTensor's Python back end loops over."""
 
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from scipy.linalg import solve_triangular
 from scipy.special import polygamma
 
 from pmmle.likelihood import Array
+
+# PyTensor's Python back end takes at most 32 operands, the result among them. The Hessian of a
+# product of n factors has n³ operands, so products are cut much shorter.
+_MOST_INPUTS = {ps.Add: 31, ps.Mul: 6}
 
 
 def softplus(x: Array) -> Array:
@@ -87,4 +92,17 @@ def _solve_at_once(graph: Any, node: Any) -> Any:
     return [solve(a, b) if op.b_ndim == 2 else solve(a, b[..., None])[..., 0]]
 
 
-use_numpy = in2out(_vectorise, _solve_at_once)
+@node_rewriter([Elemwise])  # type: ignore[untyped-decorator]
+def _split(graph: Any, node: Any) -> Any:
+    """Take a long sum or product in several short ones."""
+    most = _MOST_INPUTS.get(type(node.op.scalar_op))
+    if most is None or len(node.inputs) <= most:
+        return None
+    parts = [part.astype(node.outputs[0].dtype) for part in node.inputs]
+    while len(parts) > 1:
+        parts = [node.op(*few) if few[1:] else few[0] for few in batched(parts, most)]
+    return parts
+
+
+split_long = in2out(_split)
+use_numpy = in2out(_vectorise, _solve_at_once, _split)
