@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from pmmle.errors import InputError
-from pmmle.graph.compiling import Compiled, choose_backend, gradient_of
+from pmmle.graph.compiling import Compiled, choose_backend, gradient_of, in_double
 from pmmle.graph.density import density_of, uses
 from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
 from pmmle.graph.hidden.effects import effects_of
@@ -31,6 +31,7 @@ from pmmle.likelihood import Array, Values, Variable
 class Program:
     """The graphs of a model's likelihood, each compiled when first needed."""
 
+    @in_double()
     def __init__(
         self,
         model: pm.Model,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorConstant
+from pytensor.tensor.variable import DenseTensorConstant
 
 from pmmle.errors import FitError, InputError
 from pmmle.graph.simulation import prior_sampler
@@ -43,7 +43,7 @@ class Scout:
         """Samples of the observed values and of each predictor."""
         program = self.likelihood.program
         graph = ancestors(program.density.terms.values())
-        arrays = [v.data for v in graph if isinstance(v, TensorConstant) and v.data.size > 2]
+        arrays = [v.data for v in graph if isinstance(v, DenseTensorConstant) and v.data.size > 2]
         arrays += self.likelihood.observed.values()
         samples = [np.ravel(a)[:: 1 + a.size // 2000].astype(float) for a in arrays]
         return [s for s in (s[np.isfinite(s)] for s in samples) if len(s) and s.std() > 0]
@@ -146,7 +146,7 @@ def _lost(summit: Summit) -> Array:
 def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
     for name, term in likelihood.program.density.terms.items():
         for constant in ancestors([term]):
-            if isinstance(constant, TensorConstant) and constant.data.size > 1:
+            if isinstance(constant, DenseTensorConstant) and constant.data.size > 1:
                 gaps = np.argwhere(np.isnan(constant.data.squeeze()))
                 if len(gaps):
                     raise InputError(

@@ -8,7 +8,7 @@ from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 
 from pmmle.errors import InputError, listing
-from pmmle.graph.compiling import without_c
+from pmmle.graph.compiling import PYTHON_MODE, without_c
 from pmmle.graph.density import Density
 from pmmle.graph.roles import Roles
 from pmmle.graph.tensor import Tensor, plain
@@ -18,7 +18,7 @@ from pmmle.likelihood import Array, Values
 def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
     outputs = replace_rng_nodes(list(outputs))
     with without_c():
-        function = compile_random(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+        function = compile_random(inputs, outputs, mode=PYTHON_MODE, on_unused_input="ignore")
     generators = find_rng_nodes(outputs)
 
     def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:
