@@ -8,15 +8,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.compile import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Cast
 from pytensor.tensor.random.type import RandomType
 
 from pmmle.errors import InputError
+from pmmle.graph.assertions import guarded, unchecked
 from pmmle.graph.compiling import Compiled, evaluate, lowered
-from pmmle.graph.roles import Roles, parents_of
-from pmmle.graph.tensor import Tensor, depends_on, like, plain
+from pmmle.graph.normalising import normalised
+from pmmle.graph.precision import wide_dtype
+from pmmle.graph.roles import Roles, is_discrete, parents_of
+from pmmle.graph.tensor import Tensor, depends_on, is_shared_data, like, plain
 from pmmle.likelihood import Array, Values
 
 
@@ -61,14 +64,22 @@ class Density:
     def at(self, outputs: Sequence[Tensor], point: Values) -> list[Array]:
         """Compute graphs of `free` and `data` once."""
         values = {v: np.asarray(point[name], v.dtype) for name, v in self.free.items()}
-        return evaluate(outputs, values | {self.data[n]: v for n, v in self.observed.items()})
+        try:
+            return evaluate(outputs, values | {self.data[n]: v for n, v in self.observed.items()})
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"The model cannot be computed at its start ({type(error).__name__}: {reason}). "
+                "Check its shapes and indices, and give an initval where the start matters."
+            ) from error
 
 
 def density_of(model: pm.Model, roles: Roles, start: Values) -> Density:
     """Derive the log densities, without those of the priors."""
     observed = _observed_values(model)
     free = {
-        rv.name: pt.TensorType(_widened(rv), start[rv.name].shape)(rv.name) for rv in model.free_RVs
+        rv.name: pt.TensorType(wide_dtype(rv.dtype), start[rv.name].shape)(rv.name)
+        for rv in model.free_RVs
     }
     data = {name: pt.TensorType(v.dtype.name, v.shape)(name) for name, v in observed.items()}
     inputs = free | data
@@ -85,7 +96,9 @@ def density_of(model: pm.Model, roles: Roles, start: Values) -> Density:
         raise InputError(f"PyMC cannot derive this model's log density: {error}") from error
 
     names = [rv.name for rv in valued if rv not in paired]
-    terms = lowered([plain(logps[values[rvs[model[name]]]]) for name in names])
+    owners = [rvs[model[name]] for name in names]
+    # A CustomDist's log density may bring in shared data of its own.
+    terms = lowered(_frozen([normalised(rv, plain(logps[values[rv]])) for rv in owners]))
     density = Density(
         model,
         free,
@@ -102,7 +115,12 @@ def density_of(model: pm.Model, roles: Roles, start: Values) -> Density:
             density.terms[variable.name] = graph.astype("float64")
         elif not _is_random(graph):
             density.derived[variable.name] = graph
+    variables = list(inputs.values())
+    density.derived.update(
+        zip(density.derived, unchecked([*density.derived.values()], variables), strict=True)
+    )
     for name, term in density.terms.items():
+        density.terms[name] = guarded(term, variables)
         if _is_random(term):
             raise InputError(
                 f"The log density of {name!r} is itself random, so it has no maximum. Remove the "
@@ -117,21 +135,30 @@ def _observed_values(model: pm.Model) -> Values:
         graph = plain(model.rvs_to_values[rv])
         if isinstance(rv.owner.op, MinibatchRandomVariable) or _is_random(graph):
             raise InputError(f"{rv.name!r} sees minibatches. Give it all the data instead.")
-        values[rv.name] = np.array(evaluate(_frozen([graph]), {})[0])
+        [graph] = lowered(_frozen([graph]))
+        values[rv.name] = np.array(evaluate([graph], {})[0])
+        if is_discrete(rv):
+            _check_whole(rv.name, graph)
     return values
 
 
-def _widened(rv: Tensor) -> str:
-    return "float64" if rv.dtype.startswith("float") else str(rv.dtype)
+def _check_whole(name: str, graph: Tensor) -> None:
+    """Refuse fractions as a discrete variable's data. PyMC casts them, in the graph or before."""
+    is_cast = isinstance(getattr(graph.owner_op, "scalar_op", None), Cast)
+    [given] = evaluate(graph.owner.inputs if is_cast else [graph], {})
+    fractions = np.argwhere(given != np.trunc(given))
+    if len(fractions):
+        row = fractions[0].tolist()
+        raise InputError(
+            f"The observed value {name}{row or ''} = {given[*row]} is not a whole number, and the "
+            f"distribution of {name!r} takes no others. Round the data if they are counts, or "
+            "use a continuous distribution."
+        )
 
 
 def _frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Replace shared data by constants, which no later ``set_value`` can reach."""
-    shared = [
-        variable
-        for variable in ancestors(outputs)
-        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
-    ]
+    shared = filter(is_shared_data, ancestors(outputs))
     constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
     return list(graph_replace(list(outputs), constants, strict=False))
 

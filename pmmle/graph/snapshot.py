@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.initial_point import make_initial_point_fn
+import pytensor
+from pymc.initial_point import make_initial_point_expression
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
-from pytensor.tensor import TensorConstant
-from pytensor.xtensor.type import XTensorConstant
+from pymc.pytensorf import replace_rng_nodes
+from pytensor.graph.basic import Constant
 
 from pmmle.errors import InputError, unknown_name
-from pmmle.graph.compiling import without_c
-from pmmle.graph.tensor import Tensor
+from pmmle.graph.assertions import unchecked
+from pmmle.graph.compiling import PYTHON_MODE, without_c
+from pmmle.graph.dims import startable_transforms
+from pmmle.graph.tensor import Tensor, is_shared_data
 from pmmle.likelihood import Values
 
 
@@ -54,12 +57,15 @@ def model_of(graph: Any, original: pm.Model) -> pm.Model:
 
 def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
     """Copy a model with its data, and with its initial values unless `initvals` is false."""
-    graph, _ = graph_of(model)
+    graph, copies = graph_of(model)
     # Constants are shared with the original, and may point into the user's own arrays.
-    arrays = [
-        v for v in graph.variables if isinstance(v, TensorConstant | XTensorConstant) and v.ndim
-    ]
+    arrays = [v for v in graph.variables if isinstance(v, Constant) and np.ndim(v.data)]
     graph.replace_all([(v, type(v)(v.type, v.data.copy(), v.name)) for v in arrays])
+    # PyMC copies the values of pm.Data, but of no other shared variable.
+    shared = [
+        new for old, new in copies.items() if is_shared_data(new) and new.container is old.container
+    ]
+    graph.replace_all([(v, v.type.make_constant(v.get_value(), v.name)) for v in shared])
     copy = model_of(graph, model)
     for rv, value in model.rvs_to_initial_values.items() if initvals else ():
         copy.set_initval(copy[rv.name], value)
@@ -68,9 +74,26 @@ def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
 
 def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:
     """Return where PyMC would start each free variable, on the natural scale."""
-    with without_c():
-        point = make_initial_point_fn(model=model, overrides=overrides, return_transformed=False)
-        return {name: np.asarray(value) for name, value in point(0).items()}
+    given = {model[name]: values for name, values in (overrides or {}).items()}
+    return _point(model, model.rvs_to_initial_values | given, startable_transforms(model))
+
+
+def central_values(model: pm.Model, known: Values) -> Values:
+    """Put each free variable but the `known` ones at PyMC's centre of its distribution."""
+    return _point(model, {model[name]: values for name, values in known.items()}, {})
+
+
+def _point(model: pm.Model, given: dict[Tensor, Any], transforms: dict[Tensor, Any]) -> Values:
+    # PyMC's transforms keep a variable's type only under the floatX with which it was made.
+    is_single = any(rv.dtype == "float32" for rv in model.free_RVs)
+    with without_c(), pytensor.config.change_flags(floatX="float32" if is_single else "float64"):
+        graphs = make_initial_point_expression(
+            free_rvs=model.free_RVs, rvs_to_transforms=transforms, initval_strategies=given
+        )
+        # The search leaves a start at which an assertion fails.
+        graphs = replace_rng_nodes(unchecked(graphs))
+        point = pm.compile([], graphs, random_seed=0, mode=PYTHON_MODE)()
+    return {rv.name: np.asarray(value) for rv, value in zip(model.free_RVs, point, strict=True)}
 
 
 def names_in(given: Iterable[Any] | None, argument: str, known: Iterable[str]) -> list[str]:
