@@ -1,45 +1,10 @@
-"""The values that a discrete hidden variable can take, and the rows that each element reaches."""
+"""The rows that each element of a discrete hidden variable reaches."""
 
 from collections.abc import Callable
 
 import numpy as np
-from pytensor.xtensor.type import XTensorType
 
-from pmmle.errors import InputError
-from pmmle.graph.density import Density
-from pmmle.graph.tensor import Tensor, depends_on, distribution_name
-from pmmle.likelihood import Array, Values
-
-# Which inputs of each distribution, counted from the end, are its smallest and largest value.
-_RANGES = {"discrete_uniform": (-2, -1), "binomial": (None, -2), "beta_binomial": (None, -3)}
-
-
-def states_of(density: Density, rv: Tensor, start: Values) -> Array:
-    """List every value that some element of `rv` can take."""
-    node = rv.owner
-    kind = distribution_name(rv)
-    if kind == "bernoulli":
-        return np.arange(2)
-    if kind == "categorical":
-        p = node.inputs[-1]
-        axis = (
-            p.type.dims.index(node.op.core_dims[0][0][0]) if isinstance(p.type, XTensorType) else -1
-        )
-        return np.arange(np.shape(density.at(density.in_inputs([p]), start)[0])[axis])
-    if kind not in _RANGES:
-        raise InputError(
-            f"The hidden variable {rv.name!r} cannot be summed out: its values ({kind or node.op}) "
-            "have no known upper limit. Give it a Categorical, Bernoulli, Binomial or "
-            "DiscreteUniform distribution, or hold it with fixed=."
-        )
-    ends = density.in_inputs([node.inputs[at] for at in _RANGES[kind] if at is not None])
-    if depends_on(ends, density.free.values()):
-        raise InputError(
-            f"The hidden variable {rv.name!r} cannot be summed out: its range depends on another "
-            "random variable. Give it a constant range, and exclude values with a Potential."
-        )
-    values = density.at(ends, start)
-    return np.arange(int(np.min(values[0])) if len(values) == 2 else 0, int(np.max(values[-1])) + 1)
+from pmmle.likelihood import Array
 
 
 def owners(rows: Callable[[Array], Array], states: Array, size: int) -> Array | None:

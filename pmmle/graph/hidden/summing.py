@@ -18,7 +18,8 @@ from pmmle.errors import InputError, listing
 from pmmle.graph.compiling import without_c
 from pmmle.graph.density import Density
 from pmmle.graph.hidden.change_point import running_totals
-from pmmle.graph.hidden.states import owners, states_of
+from pmmle.graph.hidden.ranges import ranges_of
+from pmmle.graph.hidden.states import owners
 from pmmle.graph.tensor import Tensor, depends_on
 from pmmle.graph.tidying import tidy
 from pmmle.likelihood import Array, Values
@@ -70,7 +71,7 @@ class Enumeration:
 
 def enumerate_hidden(density: Density, rvs: list[Tensor], point: Values) -> list[Enumeration]:
     """Enumerate `rvs`. At `point`, no two components may coincide, lest a dependence be missed."""
-    states = {rv.name: states_of(density, rv, point) for rv in rvs}
+    states = ranges_of(density, rvs, point)
     uses = [[depends_on([t], [density.free[n]]) for t in density.terms.values()] for n in states]
     shared = np.array(uses, dtype=int).reshape(len(states), len(density.terms))
     count, cluster = connected_components(shared @ shared.T) if rvs else (0, [])
@@ -145,7 +146,7 @@ def _check_size(names: list[str], n_states: int, n_rows: int) -> None:
 
 def _stacked_rows(density: Density, terms: list[Tensor], stacks: dict[str, Tensor]) -> Tensor:
     """Return all rows' log densities (states, rows) for stacks of the variables' values."""
-    replacements = {density.free[name]: stack for name, stack in stacks.items()}
+    replacements = {density.free[n]: s.astype(density.free[n].dtype) for n, s in stacks.items()}
     with without_c():
         stacked = vectorize_graph(tidy([term.ravel() for term in terms]), replacements)
     count = next(iter(stacks.values())).shape[0]
