@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmmle.errors import InputError
+from pmmle.graph.hidden.estimates import point_estimates
+from pmmle.graph.names import renamed
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import OK, UNBOUNDED, UNIDENTIFIED, Array, Values, Variable
 
@@ -35,21 +37,24 @@ def labelled(pairs: Iterable[tuple[Variable, Array]], lead: tuple[str, ...] = ()
     return xr.Dataset(arrays, {dim: (dim, index.to_numpy()) for dim, index in indexes.items()})
 
 
+def group_of(pairs: Iterable[tuple[Variable, Array]], lead: tuple[str, ...] = ()) -> xr.Dataset:
+    """Label values as `labelled` does, under names that a tree can hold."""
+    return labelled(((renamed(variable), values) for variable, values in pairs), lead)
+
+
 def as_datatree(estimate: Estimate, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
     """Arrange a fit in groups; see `Fit.to_datatree`."""
     import xarray as xr
 
     likelihood, params, verdict = estimate.likelihood, estimate.peak.params, estimate.verdict
-    if draws is None:
-        sample = {name: np.asarray(values)[None] for name, values in params.items()}
-    else:
-        sample = _approximate_draws(estimate, draws, rng)
     variables = likelihood.variables
     groups = {
-        name: labelled((v, values[v.name]) for v in variables)
+        name: group_of((v, values[v.name]) for v in variables)
         for name, values in {"params": params, "se": verdict.se, "status": verdict.status}.items()
     }
-    posterior = labelled(((v, sample[v.name][None]) for v in variables), ("chain", "draw"))
+    posterior = group_of(
+        ((v, x[None]) for v, x in _sample(estimate, draws, rng)), ("chain", "draw")
+    )
     holds = "estimates" if draws is None else "normal approximation"
     posterior.attrs = {"inference_library": "pmmle", "holds": f"maximum-likelihood {holds}"}
     groups = {"posterior": posterior, **groups}
@@ -58,10 +63,34 @@ def as_datatree(estimate: Estimate, draws: int | None, rng: np.random.Generator)
 
         model = likelihood.model  # type: ignore[attr-defined]
         pairs = ((describe(model, name, x.shape), x) for name, x in observed.items())
-        groups["observed_data"] = labelled(pairs)
+        groups["observed_data"] = group_of(pairs)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"loglik": estimate.peak.loglik, "converged": int(verdict.converged)}
     return tree
+
+
+def _sample(
+    estimate: Estimate, draws: int | None, rng: np.random.Generator
+) -> list[tuple[Variable, Array]]:
+    """Return draws of the fit's variables, and of the hidden ones, which PyMC needs too."""
+    likelihood, count = estimate.likelihood, 1 if draws is None else draws
+    if draws is None:
+        values = {name: np.asarray(x)[None] for name, x in estimate.peak.params.items()}
+    else:
+        values = _approximate_draws(estimate, draws, rng)
+    pairs = [(variable, values[variable.name]) for variable in likelihood.variables]
+    if not likelihood.hidden:
+        return pairs
+    for variable, x in point_estimates(estimate.hidden_estimates, likelihood.hidden):
+        pairs.append((variable, np.broadcast_to(x, (count, *variable.shape))))
+    if program := getattr(likelihood, "program", None):
+        from pmmle.graph.hidden.predictions import predictions
+        from pmmle.graph.labels import describe
+
+        # PyMC copies what it finds in the tree, so a prediction must come with its noise.
+        drawn = predictions(program.density, {v.name: x for v, x in pairs}, count, rng)
+        pairs += [(describe(program.model, name, x.shape[1:]), x) for name, x in drawn.items()]
+    return pairs
 
 
 def _approximate_draws(estimate: Estimate, draws: int, rng: np.random.Generator) -> Values:

@@ -14,6 +14,7 @@ from pmmle.families.likelihood import FamilyLikelihood
 from pmmle.graph.flatten import flat
 from pmmle.graph.from_family.parameters import declare_parameters
 from pmmle.graph.from_family.rows import declare_rows
+from pmmle.graph.names import renamed
 from pmmle.likelihood import DEFAULT_SEED
 from pmmle.parallel import Runner
 
@@ -56,9 +57,8 @@ def model_of(likelihood: FamilyLikelihood, prior: Prior, *, fold: bool = False) 
     bound, rows = likelihood.bound, likelihood.data.in_memory()
     if fold and (folded := rows.folded()).n_rows < rows.n_rows:
         rows = folded
-    coords = {
-        dim: list(labels) for variable in bound.variables for dim, labels in variable.coords.items()
-    }
+    variables = map(renamed, bound.variables)
+    coords = {dim: list(labels) for each in variables for dim, labels in each.coords.items()}
     with pm.Model(coords=coords, model=None) as model:
         declare_rows(bound, rows, declare_parameters(bound, prior))
     return flat(model) if prior.flat else model

@@ -23,6 +23,7 @@ from pmmle.families.conjugate.law import Law
 from pmmle.families.conjugate.prior import Prior
 from pmmle.families.domains import Simplexes
 from pmmle.families.parameter import Coords, Parameter
+from pmmle.graph.names import escaped
 from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array, Values
 
@@ -81,9 +82,14 @@ def _copies(bound: BoundFamily, parameter: Parameter) -> int:
     return 1 if parameter.name in bound.shared else bound.n_components
 
 
+def _dims(parameter: Parameter) -> dict[str, Any]:
+    return {escaped(dim): labels for dim, labels in parameter.coords.items()}
+
+
 def _pieces(bound: BoundFamily, parameter: Parameter) -> Iterator[Piece]:
     shared = parameter.name in bound.shared
-    name, lead = (f"{parameter.name}_shared", {}) if shared else (parameter.name, bound.lead)
+    name, dims = escaped(parameter.name), _dims(parameter)
+    name, lead = (f"{name}_shared", {}) if shared else (name, bound.lead)
     domain, cells = parameter.domain, np.arange(np.prod(parameter.domain.shape))
     if isinstance(domain, Simplexes) and not (is_plain(parameter) and domain.lengths.min() > 1):
         for length in sorted(set(domain.lengths.tolist()) - {1}):
@@ -91,9 +97,9 @@ def _pieces(bound: BoundFamily, parameter: Parameter) -> Iterator[Piece]:
             coords = {f"{own}_column": range(len(starts)), f"{own}_level": range(length)}
             yield Piece(own, lead | coords, starts[:, None] + np.arange(length))
     elif is_plain(parameter):
-        yield Piece(name, lead | dict(parameter.coords), cells.reshape(parameter.shape))
+        yield Piece(name, lead | dims, cells.reshape(parameter.shape))
     else:
-        columns = dict(list(parameter.coords.items())[:1]) if domain.size > 1 else {}
+        columns = dict(list(dims.items())[:1]) if domain.size > 1 else {}
         yield Piece(f"{name}_diagonal", lead | columns, cells if columns else cells.reshape(()))
 
 
@@ -129,7 +135,8 @@ def _estimated(
 
 def _show(bound: BoundFamily, parameter: Parameter, values: Tensor) -> None:
     """Add the array that users see, unless it is a random variable already."""
-    if parameter.name in pm.modelcontext(None).named_vars:
+    name = escaped(parameter.name)
+    if name in pm.modelcontext(None).named_vars:
         return
     if parameter.places is not None:
         cells = pt.zeros((values.shape[0], int(np.prod(parameter.shape))))
@@ -137,8 +144,8 @@ def _show(bound: BoundFamily, parameter: Parameter, values: Tensor) -> None:
     values = pt.broadcast_to(
         values.reshape((-1, *parameter.shape)), (bound.n_components, *parameter.shape)
     )
-    dims = (*bound.lead, *parameter.coords)
-    pm.Deterministic(parameter.name, values if bound.mixed else values[0], dims=dims or None)
+    dims = (*bound.lead, *_dims(parameter))
+    pm.Deterministic(name, values if bound.mixed else values[0], dims=dims or None)
 
 
 def _layout(piece: Piece) -> dict[str, Any]:

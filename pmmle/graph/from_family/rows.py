@@ -156,6 +156,7 @@ def _(density: MvNormalDensity, x: Tensor, seen: Array | None, params: Tensors) 
         return -(z**2).sum(axis=1) / 2 - half_logdet(root)[:, None] - len(eye) * HALF_LOG_2PI
     # Each pattern of missing cells has its own covariance, with the identity in their places.
     patterns, own = np.unique(seen, axis=0, return_inverse=True)
+    own = own.ravel()  # NumPy 2.0.0 gives it two axes.
     both = patterns[:, :, None] * patterns[:, None, :]
     root = pt.linalg.cholesky(params["cov"][:, None] * both + eye * (1 - both))
     whitener = pt.linalg.solve_triangular(root, eye, lower=True)[:, own]

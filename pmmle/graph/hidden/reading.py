@@ -11,7 +11,10 @@ from pytensor.graph.replace import graph_replace
 from pmmle.errors import FitError, listing
 from pmmle.graph.density import uses
 from pmmle.graph.derivatives import Joint
+from pmmle.graph.hidden.estimates import point_estimates, value_dim
 from pmmle.graph.labels import describe
+from pmmle.graph.roles import is_imputed
+from pmmle.graph.snapshot import central_values
 from pmmle.graph.tensor import Tensor
 from pmmle.likelihood import Array, Variable
 
@@ -39,7 +42,7 @@ def _at(program: Program, joint: Joint, point: Array, graphs: list[Tensor]) -> l
 
 
 def read_hidden(program: Program, joint: Joint, point: Array) -> list[tuple[Variable, Array]]:
-    """Return the conditional modes, what is derived from them, and the posterior probabilities."""
+    """Return the modes, what is derived from them, the probabilities, and the imputed cells."""
     model, roles, density = program.model, program.roles, program.density
     modes = {rv.name: density.free[rv.name] for rv in roles.continuous}
     for name, graph in density.derived.items():
@@ -55,12 +58,29 @@ def read_hidden(program: Program, joint: Joint, point: Array) -> list[tuple[Vari
         for name, states in enumeration.states.items():
             variable = describe(model, name, program.start[name].shape)
             variable = replace(
-                variable, coords={**variable.coords, f"{name}_value": states.tolist()}
+                variable, coords={**variable.coords, value_dim(name): states.tolist()}
             )
             estimates.append(
                 (variable, enumeration.probabilities(name, table).reshape(variable.shape))
             )
-    return estimates
+    return estimates + _imputed(program, joint, point, estimates)
+
+
+def _imputed(
+    program: Program, joint: Joint, point: Array, estimates: list[tuple[Variable, Array]]
+) -> list[tuple[Variable, Array]]:
+    """Put each missing cell that the likelihood leaves out at the centre of its distribution."""
+    model, roles = program.model, program.roles
+    cells = [rv.name for rv in roles.idle if is_imputed(model, rv)]
+    if not cells:
+        return []
+    values = joint.run(program.natural, point[: program.parameters.space.size])
+    known = {
+        name: x for name, x in zip(program.outputs, values, strict=True) if name in program.start
+    }
+    known |= {v.name: x for v, x in point_estimates(estimates, program.start)}
+    centres = central_values(model, known)
+    return [(describe(model, name, centres[name].shape), centres[name]) for name in cells]
 
 
 def check_sums(program: Program, joint: Joint, point: Array) -> None:
