@@ -12,6 +12,7 @@ from pmmle.bayes.posterior import Posterior
 from pmmle.bayes.propriety import infinite_range
 from pmmle.bayes.subject import Subject, thinned
 from pmmle.errors import FitError, InputError
+from pmmle.graph.names import escaped
 from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values
 from pmmle.report.comparison import findings, page
 from pmmle.report.page import Banner, Block, Text
@@ -43,7 +44,7 @@ class Analysis:
         """The chosen values × chains × draws."""
         posterior = self.posterior.idata["posterior"]
         last = {
-            name: np.moveaxis(posterior[name].to_numpy(), (0, 1), (-2, -1))
+            name: np.moveaxis(posterior[escaped(name)].to_numpy(), (0, 1), (-2, -1))
             for name, _ in self._chosen.runs
         }
         return self._chosen.pick(last, trailing=2).astype(float)
@@ -62,7 +63,7 @@ class Analysis:
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
         """The summary, with a row for the worst element of each variable that it leaves out."""
-        rows, shown = [self.summary], Counter(name for name, _ in self._chosen.each())
+        rows, shown = [self.summary], Counter(escaped(name) for name, _ in self._chosen.each())
         for name in self.posterior.sampled:
             draws = self.posterior.idata["posterior"][name].to_numpy().astype(float)
             draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
