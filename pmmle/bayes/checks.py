@@ -68,7 +68,7 @@ def leave_one_out(rows: RowDensities) -> dict[str, float] | str:
         return f"the data enter as fewer than {FEWEST_ROWS} independent rows"
     # Repeated rows are worked out once, and a row that no parameter touches needs no work.
     values, where = np.unique(rows.values, axis=1, return_inverse=True)
-    weights = np.bincount(where, rows.weights)
+    weights = np.bincount(where.ravel(), rows.weights)
     varying = np.ptp(values, axis=0) > 1e-12
     elpd, doubtful = values[0].copy(), np.zeros(len(weights), dtype=bool)
     if varying.any():

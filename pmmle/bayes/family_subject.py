@@ -57,6 +57,7 @@ class FamilySubject(Subject):
         return {name: values[order] for name, values in self.estimate.peak.params.items()}
 
     def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
+        draws = self.unescaped(draws)
         rows = self.likelihood.data.sample(MOST_ROWS, rng)
         weights = rows.block().weights * (self.likelihood.n_obs / rows.n_obs)
 
@@ -71,6 +72,7 @@ class FamilySubject(Subject):
         return RowDensities(values, weights, whole - float(weights @ densities(centre)))
 
     def replicates(self, draws: Values, rng: np.random.Generator) -> list[Values]:
+        draws = self.unescaped(draws)
         # Evenly spaced marks on the running weight turn any weights into whole rows.
         rows = self.likelihood.data.sample(MOST_ROWS, rng)
         size = int(np.clip(round(rows.n_obs), 1, MOST_ROWS))

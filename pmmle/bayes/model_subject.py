@@ -17,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pmmle.bayes.evaluator import Evaluator, free_behind, quick_function, quickly
 from pmmle.bayes.nuts import Target
 from pmmle.bayes.pinning import pinned
+from pmmle.bayes.preparing import ASSERTIONS, prepared
 from pmmle.bayes.propriety import check_spreads, check_tails, refuse_flat
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
 from pmmle.bayes.symmetry import Lead, Symmetry, mixture_leads
@@ -133,7 +134,7 @@ class ModelSubject(Subject):
         if self.is_flat:
             hidden = [rv.name for rv in model.free_RVs if rv.name in likelihood.hidden]
             model = flat(model, latent=hidden, drop=likelihood.dropped)
-        return pinned(snapshot(model, initvals=False), likelihood.fixed)
+        return prepared(pinned(snapshot(model, initvals=False), likelihood.fixed))
 
     @cached_property
     def _values(self) -> Values:
@@ -160,7 +161,7 @@ class ModelSubject(Subject):
         if not model.free_RVs:
             raise InputError("Every parameter of this fit is fixed, so there is nothing to sample.")
         return Target(
-            Evaluator(model, {*self.parameters, *likelihood.dropped}),
+            Evaluator(model, {*self.parameters, *likelihood.dropped, ASSERTIONS}),
             {rv.name: self._values[rv.name] for rv in model.free_RVs},
             self._leads,
             hierarchical=bool(self.random_effects),

@@ -79,6 +79,9 @@ def sample(target: Target, rng: np.random.Generator, options: Mapping[str, Any])
     """Run ``pm.sample``. Whatever `options` set takes the place of what is chosen here."""
     model = target.evaluator.model
     options = dict(options)
+    if settings := options.pop("nuts_sampler_kwargs", None):
+        # PyMC's older name for the same thing.
+        options["nuts"] = {**settings, **options.get("nuts", {})}
     arguments = {
         "cores": min(options["chains"], os.cpu_count() or 1),
         "quiet": not options["progressbar"],

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import (
-    IntervalTransform,
-    LogOddsTransform,
-    LogTransform,
-    SimplexTransform,
-    Transform,
-)
+from pymc.logprob.transforms import Transform
 from pymc.model.transform.conditioning import change_value_transforms
+from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from pmmle.errors import InputError
+from pmmle.graph.tensor import Tensor, like, plain
 from pmmle.likelihood import Array, Values
+
+# The transforms that treat each element on its own, by the names that ``pymc.dims`` gives them too.
+_ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval", "circular")
 
 
 def pinned(model: pm.Model, fixed: Values) -> pm.Model:
@@ -28,21 +27,22 @@ def pinned(model: pm.Model, fixed: Values) -> pm.Model:
     if whole:
         model = pm.do(model, {name: held.astype(model[name].dtype) for name, held in whole.items()})
     transforms = {
-        model[name]: _pin(name, model.rvs_to_transforms[model[name]], held)
+        model[name]: _pin(model[name], model.rvs_to_transforms[model[name]], held)
         for name, held in fixed.items()
         if name not in whole
     }
     return change_value_transforms(model, transforms) if transforms else model
 
 
-def _pin(name: str, inner: Any, held: Array) -> Any:
-    if isinstance(inner, SimplexTransform):
-        return _PinnedSimplex(held)
-    if inner is None or isinstance(inner, LogTransform | LogOddsTransform | IntervalTransform):
+def _pin(rv: Tensor, inner: Any, held: Array) -> Any:
+    if inner is None or inner.name in _ELEMENTWISE:
         return _PinnedElements(held, inner)
+    if inner.name == "simplex":
+        has_dims = isinstance(rv.type, XTensorType)
+        return _PinnedSimplex(held, rv.type.dims.index(inner.core_dim) if has_dims else -1)
     raise InputError(
-        f"compare_bayes cannot hold only some elements of {name}, whose {inner.name} constraint "
-        f"ties them together. Fix all of {name}, or write the known values into the model."
+        f"compare_bayes cannot hold only some elements of {rv.name}, whose {inner.name} constraint "
+        f"ties them together. Fix all of {rv.name}, or write the known values into the model."
     )
 
 
@@ -55,15 +55,20 @@ class _PinnedElements(Transform):  # type: ignore[misc]
         self.free, self.held, self.inner = np.isnan(held), np.nan_to_num(held), inner
 
     def forward(self, value: Any, *inputs: Any) -> Any:
-        return pt.where(self.free, self.inner.forward(value, *inputs) if self.inner else value, 0)
+        return self._merged(value, self.inner.forward(value, *inputs) if self.inner else value, 0)
 
     def backward(self, y: Any, *inputs: Any) -> Any:
-        return pt.where(self.free, self.inner.backward(y, *inputs) if self.inner else y, self.held)
+        return self._merged(y, self.inner.backward(y, *inputs) if self.inner else y, self.held)
 
     def log_jac_det(self, y: Any, *inputs: Any) -> Any:
-        return pt.where(
-            self.free, self.inner.log_jac_det(y, *inputs) if self.inner else 0, -y * y / 2
-        )
+        own = self.inner.log_jac_det(y, *inputs) if self.inner else y * 0
+        return self._merged(y, own, -(plain(y) ** 2) / 2)
+
+    def _merged(self, shaped: Tensor, free: Tensor, held: Any) -> Tensor:
+        """Join the free and the fixed elements in a variable of the same type as `shaped`."""
+        if isinstance(free.type, XTensorType):
+            free = free.transpose(*shaped.dims)
+        return like(shaped, pt.where(self.free, plain(free), held))
 
 
 class _PinnedSimplex(_PinnedElements):
@@ -72,18 +77,26 @@ class _PinnedSimplex(_PinnedElements):
     A softmax ignores a common shift, so the log of its denominator is made standard normal too.
     """
 
+    def __init__(self, held: Array, axis: int) -> None:
+        super().__init__(held)
+        self.axis = axis
+
     def forward(self, value: Any, *inputs: Any) -> Any:
-        return pt.where(self.free, pt.log(value), 0)
+        return self._merged(value, pt.log(plain(value)), 0)
 
     def backward(self, y: Any, *inputs: Any) -> Any:
-        rest = 1 - self.held.sum(axis=-1, keepdims=True)
-        return pt.where(self.free, rest * pt.exp(y - self._log_total(y)), self.held)
+        rest = 1 - self.held.sum(axis=self.axis, keepdims=True)
+        return self._merged(y, rest * pt.exp(plain(y) - self._log_total(y)), self.held)
 
     def log_jac_det(self, y: Any, *inputs: Any) -> Any:
         total = self._log_total(y)
-        return pt.where(self.free, y - total, -y * y / 2).sum(axis=-1) - total[..., 0] ** 2 / 2
+        terms = plain(self._merged(y, plain(y) - total, -(plain(y) ** 2) / 2))
+        rows = terms.sum(axis=self.axis) - total.sum(axis=self.axis) ** 2 / 2
+        if isinstance(y.type, XTensorType):
+            return as_xtensor(rows, dims=[dim for dim in y.dims if dim != y.dims[self.axis]])
+        return rows
 
     def _log_total(self, y: Any) -> Any:
         # A row with nothing free sums over its idle coordinates, to stay finite.
-        counted = self.free | ~self.free.any(axis=-1, keepdims=True)
-        return pt.log(pt.sum(pt.exp(y) * counted, axis=-1, keepdims=True))
+        counted = self.free | ~self.free.any(axis=self.axis, keepdims=True)
+        return pt.log(pt.sum(pt.exp(plain(y)) * counted, axis=self.axis, keepdims=True))

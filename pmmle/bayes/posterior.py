@@ -9,9 +9,10 @@ import xarray as xr
 
 from pmmle.bayes.subject import Subject, each_draw, moved_to, thinned
 from pmmle.errors import InputError
+from pmmle.graph.names import escaped
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import Values
-from pmmle.report.datatree import labelled
+from pmmle.report.datatree import group_of
 
 # A Deterministic with more elements than this is stored only if it is asked for.
 MOST_UNASKED_ELEMENTS = 1000
@@ -57,7 +58,7 @@ def exact_posterior(
         return None
     variables = subject.estimate.likelihood.variables
     pairs = ((v, values[v.name].reshape(chains, draws, *v.shape)) for v in variables)
-    dataset = labelled(pairs, SAMPLE_DIMS)
+    dataset = group_of(pairs, SAMPLE_DIMS)
 
     def pull() -> Values:
         try:
@@ -81,7 +82,7 @@ def sampled_posterior(
     target, estimate = subject.target(), subject.estimate
     run = sample(target, rng, options)
     idata, remarks = run.idata, []
-    _complete(idata, target.evaluator.model, estimate, wanted)
+    _complete(idata, target.evaluator.model, estimate, set(map(escaped, wanted)))
     for symmetry in target.symmetries:
         if symmetry.exchangeable:
             remarks.append("The components of each draw were relabelled to match the ML fit.")
@@ -98,7 +99,8 @@ def sampled_posterior(
         draws = thinned(idata, MOST_PULL_DRAWS)
         heights = np.array([target.evaluator.log_prior(draw) for draw in each_draw(draws)])
         centred = (heights - heights.mean()) / len(heights)
-        return {name: np.tensordot(centred, x - x.mean(axis=0), 1) for name, x in draws.items()}
+        own = subject.unescaped(draws)
+        return {name: np.tensordot(centred, x - x.mean(axis=0), 1) for name, x in own.items()}
 
     free = tuple(rv.name for rv in target.evaluator.model.free_RVs)
     is_nuts = "diverging" in idata.children.get("sample_stats", xr.DataTree())
@@ -133,9 +135,9 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
     held = [
         (variable, np.broadcast_to(params[variable.name], (*lead, *variable.shape)))
         for variable in estimate.likelihood.variables
-        if variable.name not in posterior and variable.role == "parameter"
+        if escaped(variable.name) not in posterior and variable.role == "parameter"
     ]
-    posterior.update(labelled(held, SAMPLE_DIMS))
+    posterior.update(group_of(held, SAMPLE_DIMS))
     idata["posterior"] = xr.DataTree(posterior)
 
 

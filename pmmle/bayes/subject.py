@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmmle.errors import FitWarning
+from pmmle.graph.names import escaped
 from pmmle.inference.estimate import Estimate
 from pmmle.likelihood import EDGE, Array, Likelihood, Values
 
@@ -87,6 +88,11 @@ class Subject(ABC):
     def reordered(self, symmetry: Symmetry, order: Array) -> Values:
         """Return the ML estimate with its components in another order."""
         return symmetry.permute(self.estimate.peak.params, order)
+
+    def unescaped(self, draws: Values) -> Values:
+        """Give draws that come from a tree the names that they have in the fit."""
+        names = {escaped(v.name): v.name for v in self.estimate.likelihood.variables}
+        return {names.get(name, name): values for name, values in draws.items()}
 
     def inside(self) -> Values:
         """Return the ML estimate, moved off any boundary, where no chain could start."""
