@@ -11,7 +11,7 @@ from pmmle.errors import InputError, listing
 from pmmle.graph.integers import sets_a_size
 from pmmle.graph.snapshot import names_in
 from pmmle.graph.supports import Supports
-from pmmle.graph.tensor import Tensor
+from pmmle.graph.tensor import Tensor, takes_whole_numbers
 from pmmle.graph.traversal import parents_of
 from pmmle.likelihood import Values
 
@@ -62,7 +62,7 @@ def assign_roles(
         bounds[rv] = parents_of(model, [support_of(rv).lower, support_of(rv).upper])
 
     hidden = {rv for rv in free if is_discrete(rv) and not sets_a_size(model, rv, potentials)}
-    hidden |= {rv for rv in free if _is_imputed(model, rv)}
+    hidden |= {rv for rv in free if is_imputed(model, rv)}
     # What only shapes other variables' distributions makes those variables hidden.
     seen = direct.union(*(parents[rv] for rv in hidden))
     if latent is None:
@@ -99,7 +99,7 @@ def assign_roles(
 
 def is_discrete(rv: Tensor) -> bool:
     """Say whether a variable takes whole numbers."""
-    return not rv.dtype.startswith("float")
+    return takes_whole_numbers(rv)
 
 
 def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:
@@ -118,7 +118,8 @@ def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:
     return list(ordered)
 
 
-def _is_imputed(model: pm.Model, rv: Tensor) -> bool:
+def is_imputed(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a variable holds the missing cells of an observed one."""
     stem = rv.name.removesuffix("_unobserved")
     return bool(stem != rv.name and f"{stem}_observed" in model.named_vars)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorConstant
+from pytensor.tensor.variable import DenseTensorConstant
 
 from pmmle.errors import FitError, InputError
 from pmmle.inference.steps import visit
@@ -44,7 +44,7 @@ def feasible_start(likelihood: ModelLikelihood, x: Array, rng: np.random.Generat
 def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
     for name, term in likelihood.program.density.terms.items():
         for constant in ancestors([term]):
-            if isinstance(constant, TensorConstant) and constant.data.size > 1:
+            if isinstance(constant, DenseTensorConstant) and constant.data.size > 1:
                 gaps = np.argwhere(np.isnan(constant.data.squeeze()))
                 if len(gaps):
                     raise InputError(

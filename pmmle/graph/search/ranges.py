@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorConstant
+from pytensor.tensor.variable import DenseTensorConstant
 from scipy.special import expit, logit
 
 from pmmle.graph.simulation import prior_sampler
@@ -96,6 +96,6 @@ def prior_draws(program: Program) -> Array:
 def data_columns(program: Program, observed: list[Array]) -> list[Array]:
     """Return samples of the observed values and of each predictor."""
     graph = ancestors(program.density.terms.values())
-    arrays = [v.data for v in graph if isinstance(v, TensorConstant) and v.data.size > 2]
+    arrays = [v.data for v in graph if isinstance(v, DenseTensorConstant) and v.data.size > 2]
     samples = [np.ravel(a)[:: 1 + a.size // 2000].astype(float) for a in arrays + observed]
     return [s for s in (s[np.isfinite(s)] for s in samples) if len(s) and s.std() > 0]
