@@ -136,7 +136,7 @@ def _find_map(estimate: Estimate) -> Values:
                 progressbar=False,
                 options={"ftol": 1e-15, "gtol": 1e-10},
             )
-        except (pm.exceptions.SamplingError, ArithmeticError, ValueError):
+        except (pm.exceptions.SamplingError, ArithmeticError, ValueError, NotImplementedError):
             return {}
     return {name: draws.to_numpy()[0, 0] for name, draws in found["posterior"].data_vars.items()}
 

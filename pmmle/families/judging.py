@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -47,7 +46,8 @@ def closed_verdict(bound: BoundFamily, params: Values, stats: Any) -> Verdict:
 
 def edge_verdict(bound: BoundFamily, params: Values, errors: Values, converged: bool) -> Verdict:
     """Return the verdict on a point where only the edges need attention."""
-    return replace(_verdict(bound, _edge_codes(bound, params), errors), converged=converged)
+    verdict = _verdict(bound, _edge_codes(bound, params), errors)
+    return verdict if converged else verdict.stopped_short()
 
 
 def _edge_codes(bound: BoundFamily, params: Values) -> Values:

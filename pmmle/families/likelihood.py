@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from pmmle.families import curvature, judging
 from pmmle.families.bound import BoundFamily
 from pmmle.families.em import Chart, Expectation, expect
 from pmmle.families.em.finishing import MOST_STEPS, aligned, ordered
-from pmmle.families.em.search import WAVE, Search
+from pmmle.families.em.search import Search
 from pmmle.families.em.seeding import given_start, pooled
 from pmmle.families.large import large_verdict
 from pmmle.families.linear import row_totals
@@ -52,6 +53,7 @@ class FamilyLikelihood(Likelihood):
         self.closed = bound.n_components == 1 and not needs_filling(bound.density, data)
         if summary is not None:
             self.summary = summary
+        self._request: tuple[Mapping[Any, Any] | None, int | None] = None, None
         self._last: tuple[bytes, Values, Expectation] | None = None
 
     @property
@@ -148,7 +150,7 @@ class FamilyLikelihood(Likelihood):
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
         runner = Runner(progressbar=False)
         if near is None or self.closed:
-            return self.search(None, WAVE, rng, runner)  # This is one replicate of hundreds.
+            return self.search(*self._request, rng, runner)
         chart, model = Chart(self.bound), self.bound.adopt(near.params)
         # Step off the edges, which other data may not share.
         start = chart.params(chart.roots(model, 1e-4))
@@ -164,6 +166,7 @@ class FamilyLikelihood(Likelihood):
         runner: Runner,
     ) -> Peak:
         """Find the maximum: by the formula, or by EM from `starts` starts in all."""
+        self._request = deepcopy(initvals), starts
         given = None if initvals is None else given_start(self.bound, self._data, initvals)
         if self.closed:
             return self._formula()
@@ -302,7 +305,9 @@ class FamilyLikelihood(Likelihood):
         return simulate(self.bound, self.bound.usable(params), self.data.in_memory(), rng)
 
     def with_data(self, simulated: Any) -> FamilyLikelihood:
-        return FamilyLikelihood(self.bound, read_new(self.bound.schema, simulated))
+        replica = FamilyLikelihood(self.bound, read_new(self.bound.schema, simulated))
+        replica._request = self._request
+        return replica
 
     def thinned(self, most: int, rng: np.random.Generator) -> FamilyLikelihood:
         """Return the same family on about `most` rows that stand for all, or on all if fewer."""

@@ -18,8 +18,9 @@ from pmmle.graph.assertions import guarded, unchecked
 from pmmle.graph.compiling import Compiled, evaluate, lowered
 from pmmle.graph.normalising import normalised
 from pmmle.graph.precision import wide_dtype
-from pmmle.graph.roles import Roles, is_discrete, parents_of
+from pmmle.graph.roles import Roles, is_discrete
 from pmmle.graph.tensor import Tensor, depends_on, is_shared_data, like, plain
+from pmmle.graph.traversal import parents_of
 from pmmle.likelihood import Array, Values
 
 

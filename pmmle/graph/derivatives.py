@@ -12,6 +12,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pmmle.graph.compiling import Compiled, gradient_of, in_double, ops_in, stabilised
 from pmmle.graph.stacking import Slopes, Stacked
 from pmmle.graph.tensor import Tensor, depends_on
+from pmmle.graph.zeros import with_level_zeros
 from pmmle.inference.differences import difference_gradient
 from pmmle.likelihood import Array, Objective, Space
 
@@ -25,13 +26,21 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 class Derivatives:
-    """The functions of `terms`, each compiled when first needed; None where PyTensor has none."""
+    """The functions of `terms`, each compiled when first needed; None where PyTensor has none.
+
+    `has_zeros` says that some terms may be the log of an exact 0, as impossible hidden states are.
+    """
 
     def __init__(
-        self, vector: Tensor, terms: Sequence[Tensor], data: Sequence[Tensor], backend: str
+        self,
+        vector: Tensor,
+        terms: Sequence[Tensor],
+        data: Sequence[Tensor],
+        backend: str,
+        has_zeros: bool,
     ) -> None:
         self.vector, self.data, self.backend = vector, data, backend
-        self.terms = stabilised(terms)
+        self.terms = with_level_zeros(stabilised(terms), vector) if has_zeros else stabilised(terms)
         self.total = sum(term.sum() for term in self.terms)
 
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
@@ -148,7 +157,7 @@ class Joint(Objective):
         # A branch that is not taken can still put a NaN into the gradient.
         if exact and (np.isfinite(exact[1]).all() or not np.isfinite(exact[0])):
             return exact
-        return difference_gradient(self.value, x)
+        return difference_gradient(self.value, x, self.space.bounded)
 
     def information(self, x: Array, directions: Array) -> Array | None:
         if not directions.size:

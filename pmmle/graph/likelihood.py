@@ -107,7 +107,9 @@ class ModelLikelihood(Likelihood):
 
     def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
         if (function := self.program.element(name)) is None:
-            return difference_gradient(lambda x: float(self.natural(x)[name].flat[index]), x)
+            return difference_gradient(
+                lambda x: float(self.natural(x)[name].flat[index]), x, self.space.bounded
+            )
         value, slopes = self.joint.run(function, x, np.array(index))
         return float(value), slopes
 

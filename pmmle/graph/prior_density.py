@@ -12,7 +12,7 @@ from pytensor.gradient import pushforward
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.compiling import lowered, without_c
+from pmmle.graph.compiling import PYTHON_MODE, lowered, without_c
 from pmmle.graph.derivatives import NO_DERIVATIVE
 from pmmle.graph.tensor import Tensor, depends_on, like, plain
 from pmmle.graph.traversal import operation_name, parents_of
@@ -63,7 +63,7 @@ def prior_range(
 
     def compiled(graphs: list[Tensor]) -> Callable[[Array], list[Array]]:
         outputs = graph_replace(graphs, at_start, strict=False)
-        return pytensor.function([value], outputs, mode="FAST_COMPILE", on_unused_input="ignore")  # type: ignore[no-any-return]
+        return pytensor.function([value], outputs, mode=PYTHON_MODE, on_unused_input="ignore")  # type: ignore[no-any-return]
 
     with without_c():
         cuts = _cuts(logp, value) if logp.ndim == value.ndim else []

@@ -181,7 +181,8 @@ class Program:
             replaced += self.effects.replaces
             terms += self.effects.terms
         own = [term for name, term in self.density.terms.items() if name not in replaced]
-        return Derivatives(self.vector, self.in_joint(own + terms), self.data, self.backend)
+        graphs, has_zeros = self.in_joint(own + terms), bool(self.enumerations)
+        return Derivatives(self.vector, graphs, self.data, self.backend, has_zeros)
 
     @cached_property
     def generic(self) -> Array:

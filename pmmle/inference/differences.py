@@ -10,14 +10,20 @@ EPS = float(np.finfo(float).eps)
 _TRIES = 8
 
 
-def difference_gradient(value: Callable[[Array], float], x: Array) -> tuple[float, Array]:
+def difference_gradient(
+    value: Callable[[Array], float], x: Array, bounded: Array
+) -> tuple[float, Array]:
     """Return the value and a five-point gradient, from values alone."""
     centre = value(x)
-    slopes = [_slope(value, x, centre, index) for index in range(len(x))]
+    # A log or logit bends within one unit, however little the likelihood cares.
+    longest = np.where(bounded, 0.1, np.inf)
+    slopes = [_slope(value, x, centre, index, longest[index]) for index in range(len(x))]
     return centre, np.array(slopes)
 
 
-def _slope(value: Callable[[Array], float], x: Array, centre: float, index: int) -> float:
+def _slope(
+    value: Callable[[Array], float], x: Array, centre: float, index: int, longest: float
+) -> float:
     def at(step: float) -> float:
         moved = x.copy()
         moved[index] += step
@@ -27,6 +33,7 @@ def _slope(value: Callable[[Array], float], x: Array, centre: float, index: int)
     wanted = 1e-5 + 1e5 * EPS * abs(centre)
     step, slope = 1e-3 * (abs(x[index]) or 1.0), 0.0
     for _ in range(_TRIES):
+        is_longest, step = step >= longest, min(step, longest)
         step = (x[index] + step) - x[index] or float(np.spacing(x[index]))
         up, down = at(step), at(-step)
         change = max(abs(up + down), 1e-3 * abs(up - down))
@@ -34,7 +41,7 @@ def _slope(value: Callable[[Array], float], x: Array, centre: float, index: int)
             # Beside a wall, the open side gives the slope.
             slope = up / step if np.isfinite(up) else -down / step if np.isfinite(down) else slope
             step /= 30
-        elif wanted / 30 < change < wanted * 30:
+        elif (is_longest or wanted / 30 < change) and change < wanted * 30:
             wide = at(2 * step) - at(-2 * step)
             return (8 * (up - down) - wide) / (12 * step) if np.isfinite(wide) else up / step
         else:

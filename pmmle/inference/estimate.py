@@ -120,7 +120,7 @@ class Estimate:
         if method not in ("observed", "sandwich"):
             raise unknown_name("method", method, ["observed", "sandwich"])
         axes = self.examination.shape.axes
-        if method == "observed":
+        if method == "observed" or not axes.size:
             return axes
         # The information is the identity along these axes, so only the filling remains.
         filling = self.likelihood.score_products(self.examination.shape.x, axes)

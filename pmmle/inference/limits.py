@@ -68,7 +68,7 @@ class Limit:
         for _ in range(_NEWTON_STEPS):
             gives = np.array([GIVE * give])
             rest = self.profiler.pull(start, aim - start.slopes * gives**2, gives)
-            if rest is None or self._is_noise(rest):
+            if rest is None or self._noise(rest) > 1e-4:
                 break
             value, root, fall = rest.values[0], self._root(rest), -side * rest.slopes[0]
             # A spring that did not get its way has met the end of a range, or a jump.
@@ -109,9 +109,14 @@ class Limit:
                 return self._end_of_range(inside)
             give = _STIFF * max(abs(aim - here), 1e-6 * self._first)
             rest = self._towards(inside, aim, give)
-            if outside is None and rest and self._is_noise(rest):
-                return self._end_of_range(inside)
             root = self._root(rest) if rest else np.nan
+            # Noise ends a profile that has levelled off, or that it drowns.
+            if (
+                outside is None
+                and rest
+                and self._noise(rest) > (1e-6 if root < 1.01 * below else 1e-2)
+            ):
+                return self._end_of_range(inside)
             if abs(root - wanted) < _ACCURACY or (is_tight and not root < wanted):
                 # Before this counts as the limit, no other peak's slope may be higher here.
                 others = (self._towards(peak, aim, _STIFF * max(gone, step)) for peak in peaks)
@@ -124,8 +129,13 @@ class Limit:
                 reached = rest.values[0] if rest else aim
                 outside, above = reached if side * (reached - here) > 0 else aim, root
             elif side * (rest.values[0] - here) < abs(aim - here) / 2:
-                # The spring cannot move it: the range ends, or the data become impossible.
-                return float(rest.values[0])
+                # The range ends here, or the data become impossible, unless the spring is too soft.
+                value, step = float(rest.values[0]), 1e-3 * abs(aim - here)
+                if value == self._end_of_range(rest) or step < 1e-5 * min(
+                    abs(value) or np.inf, self._first
+                ):
+                    return value
+                inside, outside = rest, None
             else:
                 step = step * (10 if below > 0.99 * root else 3) if outside is None else step / 4
                 inside, outside, before = rest, None if is_tight else outside, below
@@ -140,10 +150,10 @@ class Limit:
         is_bound = abs(end) < 1e30 and self.side * (end - inside.values[0]) >= 0
         return round(end, 30) if is_bound else self.side * np.inf
 
-    def _is_noise(self, rest: Rest) -> bool:
-        """Say whether a shape has grown so large that its gamma functions cancel."""
+    def _noise(self, rest: Rest) -> float:
+        """Return the error in the log-likelihood of a shape so large that gamma functions cancel."""
         likelihood, terrain = self.profiler.likelihood, self.profiler.terrain
         if not ((rest.x > np.maximum(terrain.x + 1, 14)) & likelihood.space.scales).any():
-            return False
+            return 0.0
         noise = jitter(likelihood, Point(rest.x, rest.loglik))
-        return noise > 1e-6 + 100 * (blur(terrain.x, terrain.scale) + rounding(rest.loglik))
+        return noise - 100 * (blur(terrain.x, terrain.scale) + rounding(rest.loglik))

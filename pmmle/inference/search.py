@@ -87,8 +87,8 @@ class Climber:
         close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
         here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
         is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
-        if not arrived or not (is_known or here.value < best.value - _MARGIN):
-            bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+        bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+        if not arrived or not (is_known or here.value < bar - _MARGIN):
             effort = replace(self.effort, heights=heights)
             brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
             summit = maximise(objective, here.x, brief)

@@ -88,8 +88,8 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
         axes, irregular = _split(likelihood, summit)
         away = _way_out(likelihood, summit, irregular)
         running, level = np.hstack([running, away]), np.hstack([level, irregular])
-    if closed.any() and not summit.kinked.any():
-        steep = _steep(likelihood, summit)
+    if (closed.any() or running.size) and axes.size and not summit.kinked.any():
+        steep = _steep(likelihood, summit, axes.any(axis=1) & ~running.any(axis=1))
         axes, walls = holding(axes, steep), _units(curvature.scale, summit.walled | steep)
     for low, high in summit.flat:
         way = (high - low)[:, None] / np.linalg.norm((high - low) / curvature.scale)
@@ -186,21 +186,23 @@ def _holds(objective: Objective, x: Array, axis: Array, step: float) -> bool:
     return False
 
 
-def _steep(objective: Objective, summit: Summit) -> Array:
-    """Mask the coordinates whose curvature is only the foot of a wall.
+def _steep(objective: Objective, summit: Summit, free: Array) -> Array:
+    """Mask the `free` coordinates whose curvature is only the foot of a wall.
 
-    As a spread runs to 0, a tail becomes a hard limit of the data. A hundredth of a standard error
-    should cost next to nothing, and there it costs more than a whole one.
+    As a spread runs to 0, or a skewness to infinity, a tail becomes a hard limit of the data. A
+    twentieth of a standard error should cost next to nothing, and there costs more than a whole one.
     """
-    free = summit.curvature.directions.any(axis=1)
-    steps = _units(summit.curvature.scale / 100, free)
+    steps = _units(summit.curvature.scale / 20, free)
 
     def is_steep(step: Array) -> bool:
-        return any(visit(objective, summit.x + k * step).value < summit.value - 1 for k in (-1, 1))
+        return any(
+            visit(objective, summit.x + k * step).value < summit.value - 0.5 for k in (-1, 1)
+        )
 
     any_is = is_steep(steps @ np.random.default_rng(0).choice([-1.0, 1.0], free.sum()))
-    free[free] = [any_is and is_steep(step) for step in steps.T]
-    return np.asarray(free)
+    steep = np.zeros_like(free)
+    steep[free] = [any_is and is_steep(step) for step in steps.T]
+    return steep
 
 
 def _way_out(objective: Objective, summit: Summit, irregular: Array) -> Array:

@@ -24,6 +24,7 @@ from pmmle.likelihood import (
     OK,
     STATUS_DTYPE,
     UNBOUNDED,
+    UNCONVERGED,
     UNIDENTIFIED,
     Array,
     Peak,
@@ -42,7 +43,7 @@ FORMAT = 1
 ENGINE: Final = "h5netcdf"
 
 # A status is stored as its position in this list.
-STATUSES = np.array([OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED], dtype=STATUS_DTYPE)
+STATUSES = np.array([OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED, UNCONVERGED], dtype=STATUS_DTYPE)
 
 type Labelled = list[tuple[Variable, Array]]
 
@@ -107,7 +108,8 @@ def _header(estimate: Estimate, tables: Tables, latent: Labelled | None) -> dict
         "n_params": estimate.n_params,
         "criteria": estimate.criteria,
         "fingerprint": _unless_refused(likelihood.fingerprint),
-        "notes": list(likelihood.notes),
+        "notes": list(estimate.notes),
+        "advice": estimate.advice,
         "cautions": likelihood.cautions(peak, estimate.verdict),
         "hidden": list(likelihood.hidden),
         "potentials": list(likelihood.potentials),
@@ -153,7 +155,9 @@ def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
         Kept(call, rows, arrays[f"table_{i}"]) for i, (call, rows) in enumerate(header["tables"])
     ]
     verdict = Verdict(status, values("se"), header["converged"])
-    return restored(likelihood, peak, verdict, header["finite_top"]), Tables(kept)
+    return restored(likelihood, peak, verdict, header["finite_top"], header.get("advice")), Tables(
+        kept
+    )
 
 
 def _latent(estimate: Estimate) -> Labelled | None:
@@ -190,7 +194,9 @@ def _listed(labels: Sequence[Any]) -> Sequence[Any]:
 
 
 def _codes(status: Array) -> Array:
-    return np.select([status == word for word in STATUSES], list(np.arange(5, dtype=np.int8)))
+    return np.select(
+        [status == word for word in STATUSES], list(np.arange(len(STATUSES), dtype=np.int8))
+    )
 
 
 def _name(name: str) -> str:

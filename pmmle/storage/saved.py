@@ -69,9 +69,11 @@ class SavedLikelihood(Likelihood):
 
 
 def restored(
-    likelihood: SavedLikelihood, peak: Peak, verdict: Verdict, finite_top: bool
+    likelihood: SavedLikelihood, peak: Peak, verdict: Verdict, finite_top: bool, advice: str | None
 ) -> Estimate:
     """Return the estimate with its verdict in place, so that its warning is not issued again."""
     estimate = Estimate(likelihood, peak)
     vars(estimate).update(verdict=verdict, has_finite_top=finite_top)
+    if advice is not None:  # Without it, the words follow from the statuses.
+        vars(estimate)["advice"] = advice
     return estimate

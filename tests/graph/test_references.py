@@ -1,6 +1,5 @@
 """PyMC models against NIST's certified values and R's answers."""
 
-
 import numpy as np
 import pymc as pm
 import pytest

@@ -9,8 +9,9 @@ from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import InputError, listing
 from pmmle.graph.density import Density, uses
-from pmmle.graph.roles import Roles, parents_of
+from pmmle.graph.roles import Roles
 from pmmle.graph.tensor import Tensor, distribution_name, like
+from pmmle.graph.traversal import parents_of
 from pmmle.likelihood import Array, Values
 
 

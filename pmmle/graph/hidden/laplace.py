@@ -158,7 +158,7 @@ class Laplace(Objective):
         shift = mode.factor.solve(direct[len(x) :])
         slopes = (direct - _products(self.joint, mode.point, shift[:, None])[:, 0])[: len(x)]
         if not np.isfinite(slopes).all():
-            return difference_gradient(self.value, x)
+            return difference_gradient(self.value, x, self.space.bounded)
         return self._value_at(mode), slopes
 
     def _determinant_slope(self, mode: Mode) -> Array:

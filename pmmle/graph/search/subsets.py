@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pmmle.graph.compiling import Compiled, gradient_of
-from pmmle.graph.derivatives import Derivatives
+from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives
 from pmmle.inference.maximiser import Counted, Summit
 from pmmle.inference.steps import Point, bfgs, holding, visit
 from pmmle.likelihood import Array, Objective, Space
@@ -41,7 +41,7 @@ class _Subset(Objective):
     def gradient(self, x: Array) -> tuple[float, Array]:
         try:
             value, slopes = self._function(x)
-        except (np.linalg.LinAlgError, ValueError, ArithmeticError):
+        except NO_DERIVATIVE:
             return -np.inf, x
         return float(value) if np.isfinite(slopes).all() else -np.inf, slopes
 
