@@ -51,7 +51,7 @@ def fit(
     drop : list of str, optional
         Models only. Potentials that are priors or penalties, to leave out of the likelihood.
     starts : int, optional
-        The number of starts in all. By default, starts are added while they disagree.
+        The number of starts in all. By default, starts are added while new peaks appear.
     random_seed : int, Generator or None
         The default is fixed, so the same call gives the same answer.
     backend : {"python", "numba", "c"}, optional
@@ -75,7 +75,8 @@ def fit(
     Warns
     -----
     FitWarning
-        If a parameter is on a boundary, unidentified or unbounded, or the fit did not converge.
+        If a parameter is on a boundary, unidentified or unbounded, if the fit did not converge,
+        or if a higher peak may exist.
 
     Examples
     --------

@@ -63,7 +63,7 @@ class Fit:
 
     @property
     def status(self) -> xr.Dataset:
-        """Each element: one of "ok", "fixed", "boundary", "unidentified", "unbounded", "unconverged"."""
+        """Each element's: "ok", "fixed", "boundary", "unidentified", "unbounded", "unconverged"."""
         return self._dataset(self._estimate.verdict.status)
 
     @property

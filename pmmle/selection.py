@@ -107,7 +107,7 @@ def lr_test(
         Fits of the same data.
     method : {"chi2", "bootstrap"}, optional
         By default chi-squared, unless that is invalid: when the null lies on a boundary of the
-        full model (a variance of 0), or the two differ in their number of components.
+        full model (a variance of 0), has fewer components, or leaves a parameter without meaning.
     draws, random_seed : int
         The number of bootstrap replicates, and their seed. The smallest possible p-value is
         ``1 / (draws + 1)``.

@@ -62,6 +62,7 @@ def test_every_imported_package_is_declared(folders, extras):
 FITS = """
 import pmmle
 import pymc as pm
+import pytensor
 
 print(pmmle.__file__)
 print(pmmle.fit(pmmle.Categorical(), list("abbb")).params["p"].values[0])
@@ -69,6 +70,13 @@ with pm.Model():
     pm.Normal("x", pm.Normal("mu", 0, 10), 1, observed=[9, 10, 11])
     fit = pmmle.fit()
 print(fit.params["mu"].item(), fit.confint()["upper"].item(), sep="\\n")
+with pm.Model():
+    start, rate = pytensor.tensor.ones((), "float64"), pm.HalfNormal("rate")
+    path = pytensor.scan(
+        lambda y, r: y * r, outputs_info=start, non_sequences=rate, n_steps=2, return_updates=False
+    )
+    pm.Normal("x", path, 1, observed=[2, 4])
+    print(pmmle.fit(starts=1).params["rate"].item())
 """
 
 
@@ -87,4 +95,4 @@ def test_fits_need_no_folder_for_a_cache(tmp_path):
     assert done.returncode == 0, done.stderr
     file, *estimates = done.stdout.splitlines()
     assert Path(file).parent.samefile(package)
-    assert [*map(float, estimates)] == pytest.approx([0.25, 10, 10 + 1.959964 / 3**0.5])
+    assert [*map(float, estimates)] == pytest.approx([0.25, 10, 10 + 1.959964 / 3**0.5, 2])

@@ -1,4 +1,4 @@
-"""What the priors' supports say of an estimate: that it lies within them, or is held back by one."""
+"""Whether an estimate lies within its prior's support, and whether a bound of it holds it back."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """From graphs to callables, on the back end that suits the work ahead."""
 
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -22,7 +23,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.rewriting.math import local_pow_specialize, local_useless_reduce
 from pytensor.xtensor.type import XTensorType
 
-from pmmle.errors import unknown_name
+from pmmle.errors import InputError, unknown_name
 from pmmle.graph.folding import fold
 from pmmle.graph.precision import widened
 from pmmle.graph.tensor import Tensor
@@ -55,11 +56,22 @@ def in_double() -> Iterator[None]:
 
 def choose_backend(requested: str | None, outputs: Sequence[Tensor]) -> str:
     """Prefer NumPy, which compiles in milliseconds, unless the graph loops in Python."""
-    if requested is not None:
-        if str(requested).lower() not in BACKENDS:
-            raise unknown_name("backend", requested, BACKENDS)
-        return requested.lower()
-    return "numba" if any(isinstance(op, Scan) for op in ops_in(outputs)) else "python"
+    loops = any(isinstance(op, Scan) for op in ops_in(outputs))
+    backend = ("numba" if loops else "python") if requested is None else str(requested).lower()
+    if backend not in BACKENDS:
+        raise unknown_name("backend", requested, BACKENDS)
+    try:
+        if backend != "python":
+            pytensor.config.base_compiledir.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=pytensor.config.base_compiledir).close()
+    except OSError as error:
+        if requested is None:
+            return "python"
+        raise InputError(
+            f"backend={requested!r} needs a folder for its cache ({error}). Name one in "
+            "PYTENSOR_FLAGS=base_compiledir=FOLDER, or leave backend= out."
+        ) from error
+    return backend
 
 
 def ops_in(outputs: Sequence[Tensor]) -> list[Any]:

@@ -26,7 +26,7 @@ from pmmle.graph.program import Program
 from pmmle.graph.search.starts import search_model
 from pmmle.graph.tensor import distribution_name
 from pmmle.inference.curvature import SATURATED
-from pmmle.inference.differences import difference_gradient, difference_slopes
+from pmmle.inference.differences import EPS, difference_gradient, difference_slopes
 from pmmle.inference.flat_top import centred
 from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
 from pmmle.inference.steps import visit
@@ -116,6 +116,14 @@ class ModelLikelihood(Likelihood):
     def rows(self, x: Array) -> list[Array]:
         """Return the log density of each row, term by term, if there are no random effects."""
         return self.joint.run(self.program.derivatives.rows, x)
+
+    def cancellation(self, x: Array) -> float:
+        if (function := self.program.log_gammas) is None:
+            return 0.0
+        mode = self.laplace.mode(x) if self.laplace else None
+        point = x if self.laplace is None else mode and mode.point
+        [largest] = [np.inf] if point is None else self.joint.run(function, point)
+        return float(EPS * max(self.n_obs, 1) * np.nan_to_num(largest, nan=np.inf))
 
     def is_edge_of_data(self, beyond: Array) -> bool:
         if self.laplace:

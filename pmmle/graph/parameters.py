@@ -91,10 +91,11 @@ def parameters_of(
     x = pt.vector("x", shape=(int(ends[-1]),), dtype="float64")
     whole = (density.free[rv.name] for rv in rvs if is_discrete(rv) and len(blocks[rv.name]))
     integers = {v: pt.tensor(v.name, dtype="float64", shape=v.type.shape) for v in whole}
+    inputs = density.free | {real.name: real for real in integers.values()}
     natural: dict[Tensor, Tensor] = {}
     inverses = [pt.zeros(0)]
     for first, last, (name, chart) in zip(ends, ends[1:], charts.items(), strict=False):
-        value = integers.get(density.free[name], density.free[name])
+        value = inputs[name]
         own, back = (
             chart.natural(x[first:last], *bounds[name]),
             chart.coordinates(value, *bounds[name]),

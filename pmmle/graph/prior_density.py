@@ -55,7 +55,7 @@ def prior_range(
     value = pt.tensor(dtype=distribution.dtype, shape=inside.shape)
     try:
         [logp] = lowered([plain(pm.logp(given, like(given, value), warn_rvs=False))])
-    except NotImplementedError:
+    except (RuntimeError, ValueError):  # As for missing cells, whose density is their row's.
         return None
     at_start = {
         v: v.type.make_constant(start[rv.name]) for rv, v in inputs.items() if rv.name in start
@@ -129,7 +129,7 @@ def _aligned(
 def _ends(
     is_possible: Callable[[Array], Array], places: list[Array], inside: Array
 ) -> tuple[Array, Array, bool]:
-    """Return the outermost `places` with density beside them, and whether any is missing between."""
+    """Return the outermost `places` with density beside them, and whether there is a hole."""
     knots = np.array([inside, *(np.where(np.isfinite(place), place, inside) for place in places)])
     is_whole = inside.dtype.kind != "f"
     knots = np.sort(

@@ -11,6 +11,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
 from pmmle.errors import InputError
 from pmmle.graph.compiling import Compiled, choose_backend, gradient_of, in_double
@@ -29,8 +30,8 @@ from pmmle.graph.search.thresholds import Thresholds
 from pmmle.graph.simulation import Simulator
 from pmmle.graph.snapshot import initial_values, names_in
 from pmmle.graph.supports import supports_in
-from pmmle.graph.tensor import Tensor, distribution_name
-from pmmle.graph.traversal import is_constant
+from pmmle.graph.tensor import Tensor, depends_on, distribution_name
+from pmmle.graph.traversal import is_constant, operation_name
 from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.likelihood import Array, Values, Variable
 
@@ -245,6 +246,17 @@ class Program:
     @cached_property
     def coordinates(self) -> Compiled:
         return self.compile(list(self.parameters.natural), [self.parameters.coordinates])
+
+    @cached_property
+    def log_gammas(self) -> Compiled | None:
+        """The largest log gamma function that depends on the parameters, if there is any."""
+        graph = (v for v in ancestors(self.derivatives.terms) if v.owner)
+        own = [
+            v for v in graph if operation_name(v) == "GammaLn" and depends_on([v], [self.vector])
+        ]
+        # At a pole, a gamma function is exactly infinite, and rules a value out.
+        sizes = [pt.switch(v.owner.inputs[0] > 1, v, 0.0).max() for v in own]
+        return self.derivatives.compile([], [pt.stack(sizes).max()]) if sizes else None
 
     @cached_property
     def has_single_peak(self) -> bool:

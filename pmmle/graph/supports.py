@@ -62,7 +62,7 @@ class Support:
     joint: Any = None
     axis: int = -1
     spreads: Support | None = None
-    log_density: Tensor | None = None
+    log_density: Tensor = None
     has_holes: bool = False
     is_circular: bool = False
 
@@ -89,7 +89,7 @@ def _support_of(model: pm.Model, start: Values, rv: Tensor) -> Support:
     """Take the values at which the prior has density, and which its transform can reach."""
     support = _of_distribution(model, start, rv, start[rv.name])
     steps = _steps(model.rvs_to_transforms[rv])
-    if distribution_name(rv) in _FAITHFUL or start[rv.name].ndim and _is_joint(rv):
+    if distribution_name(rv) in _FAITHFUL or _is_joint(rv):
         # A user may have switched the default transform off; the support is still the same.
         default = _steps(_default_transform(rv))
         steps = [s for s in default if s.name == "interval" or s.name not in _names(steps)] + steps
@@ -163,10 +163,9 @@ def _constrained(
         return replace(support, joint=tr.ChainedTransform([support.joint, step]))
     if type(step).__module__.startswith("pymc.") or (ends := _reach(step, rv)) is None:
         return _with_joint(support, step, rv)
-    ends = [pt.switch(abs(end) < 1e30, end, side * np.inf) for side, end in zip((-1, 1), ends)]
     lower, upper = (
-        end if np.isfinite(value).any() else side * np.inf
-        for side, end, value in zip((-1, 1), ends, at(ends), strict=True)
+        pt.switch(abs(end) < 1e30, end, endless) if (abs(value) < 1e30).any() else endless
+        for endless, end, value in zip((-np.inf, np.inf), ends, at(ends), strict=True)
     )
     return _narrow(support, lower, upper)
 

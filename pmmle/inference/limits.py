@@ -5,10 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.inference.curvature import blur
-from pmmle.inference.probes import jitter
 from pmmle.inference.profile import GIVE, Profiler, Rest
-from pmmle.inference.steps import FARTHEST, Point, rounding
+from pmmle.inference.steps import FARTHEST
 
 # A profile that is still low this many times its first step away never crosses.
 _NEVER = 1e6
@@ -92,7 +90,7 @@ class Limit:
         return self.profiler.pull(start, np.array([aim]), np.array([give]))
 
     def _bracket(self, inside: Rest, peaks: list[Rest]) -> float:
-        """Step outwards until the profile is past its cut-off, and then close in on the crossing."""
+        """Step outwards until the profile is past its cut-off, then close in on the crossing."""
         side, wanted, centre = self.side, self.wanted, self.profiler.top.values[0]
         step, outside, above, before = self._first, None, np.nan, 0.0
         for turn in range(_BRACKET_STEPS):
@@ -151,9 +149,9 @@ class Limit:
         return round(end, 30) if is_bound else self.side * np.inf
 
     def _noise(self, rest: Rest) -> float:
-        """Return the error in the log-likelihood of a shape so large that gamma functions cancel."""
-        likelihood, terrain = self.profiler.likelihood, self.profiler.terrain
-        if not ((rest.x > np.maximum(terrain.x + 1, 14)) & likelihood.space.scales).any():
-            return 0.0
-        noise = jitter(likelihood, Point(rest.x, rest.loglik))
-        return noise - 100 * (blur(terrain.x, terrain.scale) + rounding(rest.loglik))
+        """Return the rounding error that a growing shape has added since the estimate."""
+        return self.profiler.likelihood.cancellation(rest.x) - self._own_noise
+
+    @cached_property
+    def _own_noise(self) -> float:
+        return 3 * self.profiler.likelihood.cancellation(self.profiler.terrain.x)

@@ -126,7 +126,7 @@ class Profiler:
         return Rest(x, values, self.likelihood.value(x), sprung.strain(values) / give, frame)
 
     def _along_kinks(self, sprung: _Sprung, x: Array) -> Point:
-        """Climb by BFGS alone, begun afresh until it gains no more. A kink has no use for Hessians."""
+        """Climb by BFGS, begun afresh until it gains no more. A kink has no use for Hessians."""
         here, axes = visit(sprung, x), self.terrain.axes
         for _ in range(8):
             before = here.value

@@ -11,7 +11,7 @@ import numpy as np
 from pmmle.inference.maximiser import Counted, Effort, Summit, maximise
 from pmmle.inference.probes import calibrate
 from pmmle.inference.steps import SAME_HEIGHT, Point, bfgs, holding, visit
-from pmmle.likelihood import Array, Objective, Start
+from pmmle.likelihood import Array, Likelihood, Start
 from pmmle.parallel import Runner
 
 # Starts are climbed a few at a time, so that the result does not depend on who runs them.
@@ -25,8 +25,8 @@ _CONFIRMATIONS = 3
 # No round begins after this many starts, or once the evaluations times their cost pass a few
 # seconds' work. However costly a model is, it gets the least number of evaluations.
 _MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
-# Past exp(23), the gamma functions of a shape parameter are noise, which may look like a spike.
-_NOISY_LOG = 23.0
+# An end has failed if its log-likelihood may be wrong by this much: it may look like high ground.
+_NOISE = 0.1
 
 
 class Proposal(NamedTuple):
@@ -65,7 +65,7 @@ class Proposer(Protocol):
 class Climber:
     """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude."""
 
-    objective: Objective
+    objective: Likelihood
     effort: Effort
     scales: list[Array]
 
@@ -73,7 +73,7 @@ class Climber:
         objective = Counted(self.objective)
         with np.errstate(all="ignore"):
             here = calibrate(objective, visit(objective, x), self.scales)
-        return _measured(maximise(objective, here.x, self.effort), objective.calls)
+        return self._measured(maximise(objective, here.x, self.effort), objective.calls)
 
     @np.errstate(all="ignore")
     def further(self, best: Summit, heights: Sequence[float], start: Proposal) -> End:
@@ -95,15 +95,15 @@ class Climber:
             if summit.outcome == "stopped" and summit.value > bar + SAME_HEIGHT:
                 summit = maximise(objective, summit.x, effort, summit.curvature.scale)
             if summit.outcome != "known":
-                return _measured(summit, objective.calls)
+                return self._measured(summit, objective.calls)
             here = Point(summit.x, summit.value)
         height = max((h for h in heights if abs(h - here.value) < SAME_HEIGHT), default=here.value)
         outcome = best.outcome if height == best.value else "converged"
         return End(here.x, height, outcome, objective.gradients, objective.calls)
 
-
-def _measured(summit: Summit, evaluations: int) -> End:
-    return End(summit.x, summit.value, summit.outcome, len(summit.path) - 1, evaluations, summit)
+    def _measured(self, summit: Summit, evaluations: int) -> End:
+        outcome = "failed" if self.objective.cancellation(summit.x) > _NOISE else summit.outcome
+        return End(summit.x, summit.value, outcome, len(summit.path) - 1, evaluations, summit)
 
 
 @dataclass
@@ -147,15 +147,12 @@ class Search:
 
     def best(self) -> Summit:
         """Return the highest summit; of equals the earliest, which is nearest the user's start."""
-        summits = [end.summit for end in self.ends if end.summit]
-        proper = [summit for summit in summits if summit.outcome in ("converged", "drifting")]
-        if proper:
-            peak, scales = max(proper, key=_height), self.climber.objective.space.scales
+        summits = [end.summit for end in self.ends if end.summit and end.outcome != "failed"]
+        summits = summits or [end.summit for end in self.ends if end.summit]
+        if proper := [summit for summit in summits if summit.outcome in ("converged", "drifting")]:
+            peak = max(proper, key=_height)
             summits = [
-                summit
-                for summit in summits
-                if summit.outcome != "unbounded"
-                or not ((summit.x[scales] > _NOISY_LOG).any() or self.is_spurious(summit, peak))
+                s for s in summits if s.outcome != "unbounded" or not self.is_spurious(s, peak)
             ]
         top = max(summits, key=_height)
         equals = [summit for summit in summits if _same_height(summit, top)]

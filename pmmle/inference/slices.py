@@ -21,7 +21,7 @@ def moved(x: Array, index: int, place: float) -> Array:
 
 
 def bends_down(objective: Objective, here: Point, way: Array) -> bool:
-    """Say whether the fall along `way`, one standard error long, gets ever steeper on both sides."""
+    """Say whether the fall along `way`, a standard error long, gets ever steeper on both sides."""
     lengths = np.array([4.0, 40.0, 400.0])
     for side in -1, 1:
         falls = [here.value - visit(objective, here.x + side * k * way).value for k in lengths]
@@ -76,7 +76,7 @@ def highest_gaps(profile: Callable[[int], Point], count: int) -> list[Point]:
         near = slice(max(top - 8, 0), top + 8)
         squares = (np.diff(values) ** 2 / widths)[near]
         variance = squares[np.isfinite(squares)].sum() / max(len(squares), 1)
-        falls = values[top] - values
+        falls = np.nan_to_num(values[top] - values, nan=1e100, posinf=1e100)
         open_ = (widths > 1) & ~(2 * falls[1:] * falls[:-1] > _UNLIKELY * variance * widths)
         if not open_.any():
             return sorted(points.values(), key=lambda point: -point.value)

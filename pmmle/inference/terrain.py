@@ -111,7 +111,7 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
         walls=walls,
         edges=_units(curvature.scale, closed),
         flat=summit.flat,
-        kinked=summit.kinked.any() and axes.shape[1] == space.dimension,
+        kinked=bool(summit.kinked.any()) and axes.shape[1] == space.dimension,
         infinite=summit.outcome == "unbounded",
         converged=summit.outcome == "converged" and not running.size,
         finite_limit=summit.outcome in ("converged", "drifting") and bool(running.size),
@@ -190,7 +190,7 @@ def _steep(objective: Objective, summit: Summit, free: Array) -> Array:
     """Mask the `free` coordinates whose curvature is only the foot of a wall.
 
     As a spread runs to 0, or a skewness to infinity, a tail becomes a hard limit of the data. A
-    twentieth of a standard error should cost next to nothing, and there costs more than a whole one.
+    twentieth of a standard error should cost next to nothing, and there costs more than one.
     """
     steps = _units(summit.curvature.scale / 20, free)
 

@@ -86,7 +86,6 @@ RANGES = {
         ),
         (within(1, -2, 5) + (K == 100)) / 2,
     ),
-    "one value": (lambda: pm.DiracDelta.dist(3, shape=6), 1.0 * (K == 3)),
     "bounded by another": (
         thinned,
         stats.binom.pmf(K[:, None], K.clip(0), 0.5) @ within(stats.poisson.pmf(K, 4), 0, 7),

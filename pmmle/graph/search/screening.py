@@ -66,7 +66,7 @@ class Screen:
         return [*(Proposal(point.x) for point in points), *scattered]
 
     def _concave(self, best: Summit) -> Array:
-        """Mask the coefficients along which the likelihood is a single hill, the rest being held."""
+        """Mask the coefficients along which, the rest being held, the likelihood is one hill."""
         concave, here = np.zeros(self.space.size, dtype=bool), Point(best.x, best.value)
         for block in self.blocks:
             if not (self.space.bounded | _lost(best))[block].any():

@@ -79,12 +79,13 @@ def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tup
     for end in (end for end in ends if abs(end.value - best.value) < 1e-6):
         x = likelihood.within_one_turn(end.x, near=best.x)
         apart = (np.abs(x - best.x) > errors / 2) & (errors > 0)
-        if apart.any() and not likelihood.value((x + best.x) / 2) > best.value - 1e-2:
-            if (other := likelihood.climb_from(x, best)).loglik > peak.loglik - 1e-6:
-                return (
-                    f"An equally high peak lies at {listing(_differing(likelihood, peak, other))}. "
-                    "The data cannot choose between the two; a bound or initvals= can.",
-                )
+        if not apart.any() or likelihood.value((x + best.x) / 2) > best.value - 1e-2:
+            continue
+        if (other := likelihood.climb_from(x, best)).loglik > peak.loglik - 1e-6:
+            return (
+                f"An equally high peak lies at {listing(_differing(likelihood, peak, other))}. "
+                "The data cannot choose between the two; a bound or initvals= can.",
+            )
     return ()
 
 
