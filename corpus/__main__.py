@@ -39,16 +39,16 @@ def fits(reference):
 
 
 def count_evaluations():
-    """Have every call of a compiled PyTensor function counted, whichever commit makes it."""
-    from pytensor.compile import Function
+    """Have every call of a compiled graph counted."""
+    from pmmle.graph.derivatives import Joint
 
-    calls, call = Counter(), Function.__call__
+    calls, run = Counter(), Joint.run
 
-    def counted(*arguments, **options):
+    def counted(*arguments):
         calls["evaluations"] += 1
-        return call(*arguments, **options)
+        return run(*arguments)
 
-    Function.__call__ = counted
+    Joint.run = counted
     return calls
 
 

@@ -15,7 +15,7 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import graph_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
@@ -25,6 +25,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pmmle.errors import InputError, unknown_name
 from pmmle.graph.folding import fold
+from pmmle.graph.interpreter import Interpreter, can_interpret
 from pmmle.graph.precision import widened
 from pmmle.graph.tensor import Tensor
 from pmmle.graph.tidying import tidy
@@ -102,7 +103,7 @@ def evaluate(outputs: Sequence[Tensor], values: dict[Tensor, Array]) -> list[Arr
     """Compute graphs once."""
     if all(isinstance(output, Constant) for output in outputs):
         return [output.data for output in outputs]
-    return _Function(list(values), lowered(outputs), "python")(*values.values())
+    return _Function(list(values), lowered(outputs), "python", once=True)(*values.values())
 
 
 @in_double()
@@ -163,15 +164,20 @@ def _steady_frontier(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> lis
 class _Function:
     """A PyTensor function that any thread may call."""
 
-    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str) -> None:
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str, once: bool = False
+    ) -> None:
         # Inner graphs are linked at their first call, by a C compiler if there is one.
         self._flags = without_c if backend == "python" else nullcontext
         with _LOCK, self._flags(), np.errstate(all="ignore"):
             if backend == "python":
                 graph = FunctionGraph(list(inputs), list(outputs), copy_inputs=False)
                 use_numpy.rewrite(graph)
-                linker = VMLinker(use_cloop=False, c_thunks=False)
-                outputs, mode = graph.outputs, Mode(linker, "merge")
+                MergeOptimizer().rewrite(graph)
+                if can_interpret(graph):
+                    self._function = Interpreter(graph, checked=once)
+                    return
+                outputs, mode = graph.outputs, Mode(VMLinker(use_cloop=False, c_thunks=False), None)
             else:
                 mode = get_mode(BACKENDS[backend])
             self._function = pytensor.function(
