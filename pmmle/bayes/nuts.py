@@ -22,7 +22,7 @@ from pmmle.bayes.subject import thinned
 from pmmle.bayes.summits import Summit, foothold, scout, summit_above
 from pmmle.bayes.symmetry import Lead, Symmetry, find_symmetries
 from pmmle.errors import InputError
-from pmmle.likelihood import Array, Objective, Space, Values
+from pmmle.likelihood import Array, Objective, Space, Values, unwrapped
 
 # A Hessian costs a gradient per coordinate, and a dense metric their square at every step.
 MOST_CLIMBED, MOST_DENSE = 1000, 300
@@ -201,7 +201,19 @@ class LogPosterior(Objective):
     def _canonical(self, home: Summit) -> Callable[[Array], Array | None]:
         target, reference = self.target, self.natural(home.y)
 
+        transforms = {
+            self.model.rvs_to_values[rv].name: step
+            for rv, step in self.model.rvs_to_transforms.items()
+        }
+        marks = {
+            name: np.full(shape, getattr(transforms[name], "name", None) == "circular")
+            for name, shape, *_ in self._start.point_map_info
+        }
+        angles = self._ravel(marks).data.astype(bool)
+
         def canonical(y: Array) -> Array | None:
+            # The sampler's space repeats each peak once in every turn of an angle.
+            y = np.where(angles, unwrapped(y, home.y), y)
             if not target.symmetries:
                 # In a mixture whose symmetry is unknown, an equal height marks a relabelling.
                 mirrored = target.leads and abs(self.value(y) - home.height) < 0.01

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pmmle.errors import FitError
-from pmmle.likelihood import BOUNDARY, Values
+from pmmle.graph.prior_density import edge_between
+from pmmle.likelihood import BOUNDARY, Array, Values
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program
-
-# A density that has fallen this far, in logs, may reach 0 by underflow alone.
-_UNDERFLOW = 25.0
 
 
 def check_priors(program: Program, params: Values) -> None:
@@ -23,16 +22,13 @@ def check_priors(program: Program, params: Values) -> None:
     for name, support in program.parameters.supports.items():
         if support.log_density is None or not len(program.parameters.blocks[name]):
             continue
-        graphs = density.in_inputs([support.log_density])
-        prior = density.function([density.free[name]], graphs, point)
-        inside, outside = program.start[name], params[name]
-        if inside.dtype.kind != "f" or (prior(outside)[0] > -np.inf).all():
-            continue
-        for _ in range(60):
-            middle = np.asarray((inside + outside) / 2)
-            is_inside = (prior(middle)[0] > -np.inf).all()
-            inside, outside = (middle, outside) if is_inside else (inside, middle)
-        if np.max(prior(program.start[name])[0] - prior(inside)[0]) < _UNDERFLOW:
+        [prior] = density.in_inputs([support.log_density])
+        compiler = partial(density.function, [density.free[name]], point=point)
+        start = program.start[name]
+        if (
+            start.dtype.kind == "f"
+            and edge_between(prior, compiler)(start, params[name]) is not None
+        ):
             raise FitError(
                 f"The likelihood is highest at {name} = {params[name].round(6)}, where that "
                 "variable's prior has no density, and its support could not be read. Give it a "
@@ -44,7 +40,7 @@ def binding_bounds(program: Program, params: Values, status: Values) -> Iterator
     """Name each bound of a prior that the likelihood would pass, were it allowed to."""
     density, point = program.density, program.start | params
 
-    def total(name: str, values: np.ndarray) -> float:
+    def total(name: str, values: Array) -> float:
         terms = density.at(list(density.terms.values()), point | {name: values})
         return float(sum(np.sum(term) for term in terms))
 

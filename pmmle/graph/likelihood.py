@@ -186,9 +186,9 @@ class ModelLikelihood(Likelihood):
 
     @cached_property
     def cost(self) -> float:
-        """The work of one evaluation, in cells; PyTensor's overhead is worth some thousands."""
+        """The work of one evaluation, in cells; the overhead of its calls is worth thousands."""
         passes = 6 + 3 * self.program.structure.pattern.seeds.shape[1] if self.laplace else 1
-        return passes * (10_000.0 + self.program.cells) + self.space.size**2
+        return passes * (4000.0 + self.program.cells) + self.space.size**2
 
     @cached_property
     def effort(self) -> Effort:

@@ -1,4 +1,8 @@
-"""Where a prior has density, asked of the density itself."""
+"""Where a prior has density, asked of the density itself.
+
+A density ends where its formula changes: at a comparison of the value with something, or where a
+logarithm's argument reaches 0. A thin tail also becomes 0, by underflow, and that is no bound.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +10,19 @@ from functools import reduce
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pushforward
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.compiling import PYTHON_MODE, lowered, without_c
+from pmmle.graph.compiling import Compiled, lowered
 from pmmle.graph.derivatives import NO_DERIVATIVE
 from pmmle.graph.tensor import Tensor, depends_on, like, plain
 from pmmle.graph.traversal import operation_name, parents_of
 from pmmle.likelihood import Array, Values
+
+#: Turns graphs into a function of the prior's value alone.
+type Compiler = Callable[[list[Tensor]], Callable[[Array], list[Array]]]
 
 _COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ"}
 # Below these values of its argument, each function is undefined.
@@ -38,55 +44,89 @@ class PriorRange:
 def prior_range(
     model: pm.Model, distribution: Tensor, start: Values, inside: Array
 ) -> PriorRange | None:
-    """Read the range of a distribution, given a value `inside` it. None if it has no density.
-
-    A density can only end where its formula changes: at a comparison of the value with something,
-    or where a logarithm's argument reaches 0. It is tried on both sides of each such cut. Trying it
-    blindly would take the place where a thin tail underflows for a bound.
-    """
+    """Read the range of a distribution, given a value `inside` it. None if it has no density."""
     parents = parents_of(model, distribution.owner.inputs)
-    inputs = {
-        rv: pt.tensor(dtype=rv.dtype, shape=start[rv.name].shape)
-        for rv in parents
-        if rv.name in start
-    }
-    inputs |= {rv: plain(model.rvs_to_values[rv]) for rv in parents - set(inputs)}
+    free = {rv: plain(rv).type(rv.name) for rv in parents if rv.name in start}
+    inputs = {rv: free.get(rv, plain(model.rvs_to_values[rv])) for rv in parents}
     given = graph_replace(distribution, {rv: like(rv, v) for rv, v in inputs.items()}, strict=False)
     value = pt.tensor(dtype=distribution.dtype, shape=inside.shape)
     try:
         [logp] = lowered([plain(pm.logp(given, like(given, value), warn_rvs=False))])
     except (RuntimeError, ValueError):  # As for missing cells, whose density is their row's.
         return None
-    at_start = {
-        v: v.type.make_constant(start[rv.name]) for rv, v in inputs.items() if rv.name in start
+
+    def compiler(graphs: list[Tensor]) -> Callable[[Array], list[Array]]:
+        data = [np.asarray(start[rv.name], rv.dtype) for rv in free]
+        function = Compiled([value], graphs, list(free.values()), "python").bind(data)
+        return lambda at: function(np.asarray(at, value.dtype))
+
+    bounds, has_holes = [pt.constant(-np.inf), pt.constant(np.inf)], False
+    if logp.ndim == value.ndim:
+        *bounds, has_holes = _bounds(logp, value, list(free.values()), compiler, inside)
+    back = {
+        v: v.type.filter_variable(plain(rv)) for rv, v in (free | {distribution: value}).items()
     }
-
-    def compiled(graphs: list[Tensor]) -> Callable[[Array], list[Array]]:
-        outputs = graph_replace(graphs, at_start, strict=False)
-        return pytensor.function([value], outputs, mode=PYTHON_MODE, on_unused_input="ignore")  # type: ignore[no-any-return]
-
-    with without_c():
-        cuts = _cuts(logp, value) if logp.ndim == value.ndim else []
-        cuts, places = _aligned(cuts, compiled(cuts)(inside), inside.shape)
-        density = compiled([logp])
-        *ends, has_holes = _ends(
-            lambda at: density(at.astype(value.dtype))[0] > -np.inf, places, inside
-        )
-
-    bounds = []
-    for end, tighter, endless in zip(
-        ends, (pt.maximum, pt.minimum), (-np.inf, np.inf), strict=True
-    ):
-        matches = [(cut, place == end) for cut, place in zip(cuts, places, strict=True)]
-        moving = [(cut, hit) for cut, hit in matches if hit.any() and depends_on([cut], at_start)]
-        known = [hit for cut, hit in matches if not depends_on([cut], at_start)]
-        constant = np.where(np.any(known, axis=0) | (inside.dtype.kind != "f"), end, endless)
-        own = (pt.switch(hit, cut, endless) for cut, hit in moving)
-        bounds.append(reduce(tighter, own, pt.constant(constant)))
-    back = {v: v.type.filter_variable(plain(rv)) for rv, v in inputs.items() if rv.name in start}
-    back[value] = value.type.filter_variable(plain(distribution))
     lower, upper, logp = graph_replace([*bounds, logp], back, strict=False)
     return PriorRange(lower, upper, has_holes, logp)
+
+
+def edge_between(logp: Tensor, compiler: Compiler) -> Callable[[Array, Array], Array | None]:
+    """Return a function that finds where the density ends between a value inside and another.
+
+    It gives None if the other has density too, or if the density only underflows on the way.
+    """
+    graph = (variable for variable in ancestors([logp]) if variable.owner)
+    function = compiler(
+        [logp, *(v for v in graph if operation_name(v) in {*_COMPARISONS, "IsNan"})]
+    )
+
+    def has_density(value: Array) -> Array:
+        rows = function(value)[0] > -np.inf
+        return rows if rows.shape == value.shape else np.full(value.shape, rows.all())
+
+    def edge(inside: Array, outside: Array) -> Array | None:
+        if (beyond := has_density(outside)).all():
+            return None
+        first = inside
+        for _ in range(80):
+            is_inside = has_density(middle := np.asarray((inside + outside) / 2))
+            inside, outside = (
+                np.where(is_inside, middle, inside),
+                np.where(is_inside, outside, middle),
+            )
+        (_, *before), (density, *after) = (
+            function(inside),
+            function(np.asarray(outside + 1e-9 * (outside - first))),
+        )
+        is_bound = np.isnan(density).any() or not all(map(np.array_equal, before, after))
+        return np.where(beyond, np.nan, inside) if is_bound else None
+
+    return edge
+
+
+def _bounds(
+    logp: Tensor, value: Tensor, parents: list[Tensor], compiler: Compiler, inside: Array
+) -> tuple[Tensor, Tensor, bool]:
+    """Return both bounds, as graphs of any `parents` that they follow, and whether holes exist."""
+    cuts = _cuts(logp, value)
+    cuts, places = _aligned(cuts, compiler(cuts)(inside), inside.shape)
+    density, edge = compiler([logp]), edge_between(logp, compiler)
+    *ends, has_holes = _ends(lambda at: density(at)[0] > -np.inf, places, inside)
+    bounds = []
+    for end, side, tighter in zip(ends, (-1, 1), (pt.maximum, pt.minimum), strict=True):
+        hits = [(cut, place == end) for cut, place in zip(cuts, places, strict=True)]
+        moving = [(cut, hit) for cut, hit in hits if hit.any() and depends_on([cut], parents)]
+        still = [hit for cut, hit in hits if not depends_on([cut], parents)]
+        constant = np.where(np.any(still, axis=0) | (inside.dtype.kind != "f"), end, side * np.inf)
+        # A cut that was not a straight line's is found by bisection.
+        if not moving and inside.dtype.kind == "f" and np.isinf(constant).all():
+            found = edge(inside, np.asarray(inside + side * 1e6 * (1 + np.abs(inside))))
+            constant = (
+                constant if found is None else np.where(np.isnan(found), constant, found.round(12))
+            )
+        own = (pt.switch(hit, cut, side * np.inf) for cut, hit in moving)
+        bounds.append(reduce(tighter, own, pt.constant(constant)))
+    return bounds[0], bounds[1], has_holes
 
 
 def _cuts(logp: Tensor, value: Tensor) -> list[Tensor]:

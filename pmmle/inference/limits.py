@@ -1,6 +1,6 @@
 """Where a profile crosses its cut-off. Every limit is a point at which that was seen to happen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -86,6 +86,20 @@ class Limit:
             give = min(max(abs(aim - value), root / fall / 10), root / fall)
         return None, inside
 
+    def _around(self, rest: Rest) -> list[Rest]:
+        """Scatter starts around a point among kinks, where each corner may be a small peak."""
+        terrain = self.profiler.terrain
+        steps = (
+            np.random.default_rng(0).normal(size=(2, terrain.axes.shape[1]))
+            if terrain.kinked
+            else []
+        )
+        return [
+            replace(rest, x=rest.x + side * terrain.axes @ step)
+            for step in steps
+            for side in (-1, 1)
+        ]
+
     def _towards(self, start: Rest, aim: float, give: float) -> Rest | None:
         return self.profiler.pull(start, np.array([aim]), np.array([give]))
 
@@ -117,7 +131,10 @@ class Limit:
                 return self._end_of_range(inside)
             if abs(root - wanted) < _ACCURACY or (is_tight and not root < wanted):
                 # Before this counts as the limit, no other peak's slope may be higher here.
-                others = (self._towards(peak, aim, _STIFF * max(gone, step)) for peak in peaks)
+                others = (
+                    self._towards(peak, aim, _STIFF * max(gone, step))
+                    for peak in [*peaks, *self._around(inside)]
+                )
                 higher = (r for r in others if r and self._root(r) < wanted - 10 * _ACCURACY)
                 other = next((r for r in higher if side * (r.values[0] - aim) > -1e-3 * gone), None)
                 if other is None:

@@ -125,7 +125,7 @@ class Search:
 
         `starts` is their number in all, if that is given. `cost` is that of an evaluation.
         """
-        most, settled = starts or _MOST_STARTS, starts == 1
+        most, settled, before = starts or _MOST_STARTS, False, 1
         budget = max(_WORK / cost, _LEAST_EVALUATIONS) + self.ends[0].evaluations
         quiet = Runner(runner.executor, progressbar=False)
 
@@ -141,9 +141,9 @@ class Search:
                 self.ends += quiet.map(
                     partial(self.climber.further, self.best(), heights), batch, ""
                 )
-            settled = self._is_settled(before)
+            settled = self._is_settled(min(before, len(self.ends) // 2))
         # Where no other peak was ever seen, there is nothing to report.
-        return settled or len(self._peaks()) <= 1
+        return settled or len(self._peaks()) <= 1 or self._is_settled(before)
 
     def best(self) -> Summit:
         """Return the highest summit; of equals the earliest, which is nearest the user's start."""
@@ -179,13 +179,13 @@ class Search:
                 peaks.append(end)
         return sorted(peaks, key=lambda end: -end.value)
 
-    def _is_settled(self, before: int) -> bool:
-        """Say whether the leading peaks were all known by half time, and before the last round."""
+    def _is_settled(self, count: int) -> bool:
+        """Say whether the best peak is confirmed, and `count` starts found all the leaders."""
         best, leaders = self.best(), self._leaders()
         if best.outcome == "unbounded" or not leaders:
             # A spike draws many starts, and may still hide a proper peak.
-            return before > 1
-        early = self.ends[: min(before, len(self.ends) // 2)]
+            return count > 1
+        early = self.ends[:count]
         hits = sum(abs(end.value - best.value) <= _tolerance(end, leaders[0]) for end in self.ends)
         known = all(any(end is leader for end in early) for leader in leaders)
         return known and hits >= _CONFIRMATIONS

@@ -79,15 +79,16 @@ def survey(likelihood: Likelihood, summit: Summit) -> Terrain:
             np.hstack([running, _drift(likelihood, summit)]),
             np.hstack([level, irregular]),
         )
-    elif summit.outcome == "converged" and summit.kinked.any():
-        scored = _axes_from_scores(likelihood, summit)
-        # With no standard error to give, a corner is a limit like any other.
-        axes = _split(likelihood, summit)[0] if scored is None else scored
-        walls = _units(curvature.scale, summit.walled | (summit.kinked & (scored is None)))
     elif summit.outcome == "converged":
         axes, irregular = _split(likelihood, summit)
         away = _way_out(likelihood, summit, irregular)
-        running, level = np.hstack([running, away]), np.hstack([level, irregular])
+        can_score = summit.kinked.any() and not away.size
+        if (scored := _axes_from_scores(likelihood, summit) if can_score else None) is not None:
+            axes = scored
+        else:
+            running, level = np.hstack([running, away]), np.hstack([level, irregular])
+            # With no standard error to give, a corner is a limit like any other.
+            walls = _units(curvature.scale, summit.walled | summit.kinked)
     if (closed.any() or running.size) and axes.size and not summit.kinked.any():
         steep = _steep(likelihood, summit, axes.any(axis=1) & ~running.any(axis=1))
         axes, walls = holding(axes, steep), _units(curvature.scale, summit.walled | steep)

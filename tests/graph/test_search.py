@@ -131,7 +131,9 @@ def test_an_equal_peak_is_mentioned():
 
 
 def test_a_proper_peak_is_preferred_to_a_spike_on_one_row():
-    fit = pmmle.fit(declared(pitfalls.shifted_gamma), initvals={"loc": 53, "shape": 0.5})
+    fit = pmmle.fit(
+        declared(pitfalls.shifted_gamma), initvals={"loc": 53.099, "shape": 0.4, "rate": 0.04}
+    )
     assert fit.starts["outcome"][0] == "unbounded"
     assert (fit.params["loc"], fit.loglik) == (approx(51.6071, abs=1e-4), approx(-68.490303))
     assert "infinite spike" in repr(fit)
@@ -215,7 +217,7 @@ def slice_of_cases():
             yield pytest.param(case, marks=marks, id="-".join(map(str, case)))
 
 
-@pytest.mark.parametrize("setting", slice_of_cases())
+@pytest.mark.parametrize("setting", list(slice_of_cases()))
 def test_no_fit_that_is_ok_lies_below_scipys(setting):
     outcome, details = differential.judge(setting)
     assert not outcome.startswith(("FAULT", "refused")), details

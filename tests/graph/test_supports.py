@@ -17,6 +17,10 @@ from pmmle.bayes.evaluator import quickly
 pytestmark = pytest.mark.filterwarnings("ignore:No safe default transform")
 
 
+def uniforms(*ranges):
+    return [pm.Uniform.dist(*ends) for ends in ranges]
+
+
 def shifted(size):
     return 2 + pt.exp(pm.Normal.dist(size=size))
 
@@ -32,8 +36,14 @@ RANGES = {
 } | {
     "shifted_wald": (lambda: pm.Wald("m", 1, 1, alpha=2, initval=3), 2, INF),
     "truncated_beta": (lambda: pm.Truncated("m", pm.Beta.dist(2, 2), lower=0.3), 0.3, 1),
-    "uniforms": (lambda: pm.Mixture("m", [0.5, 0.5], pm.Uniform.dist([1, 2], [3, 4])), 1, 4),
+    "uniforms": (lambda: pm.Mixture("m", [0.5, 0.5], uniforms((1, 3), (2, 4))), 1, 4),
     "generated": (lambda: pm.CustomDist("m", dist=shifted), 2, INF),
+    "squashed": (
+        lambda: pm.CustomDist("m", dist=lambda size: pt.tanh(pm.Normal.dist(size=size))),
+        -1,
+        1,
+    ),
+    "curved": (lambda: pm.CustomDist("m", logp=lambda m: pt.log(4 - m**2)), -2, 2),
     "written_out": (lambda: pm.CustomDist("m", logp=between_one_and_three, initval=2), 1, 3),
     "no_transform": (lambda: pm.Uniform("m", 2, 5, default_transform=None), 2, 5),
     "with_dims": (lambda: pmd.Censored("m", pmd.Normal.dist(), lower=1, upper=2).values, 1, 2),
@@ -82,7 +92,7 @@ def test_a_bound_that_another_parameter_sets():
 
 def test_a_hole_in_a_support():
     def prior():
-        return pm.Mixture("m", [0.5, 0.5], pm.Uniform.dist([0, 3], [1, 4]), initval=0.5)
+        return pm.Mixture("m", [0.5, 0.5], uniforms((0, 1), (3, 4)), initval=0.5)
 
     model = mean_under(prior, [2.3])
     with pytest.warns(pmmle.FitWarning, match="Boundary: m"):
@@ -92,11 +102,16 @@ def test_a_hole_in_a_support():
 
 
 def test_an_estimate_outside_a_support_that_cannot_be_read_is_refused():
-    def disc(value):
-        return pt.switch(value**2 < 4, 0.0, -np.inf)
+    def disc(value, centre):
+        return pt.switch(((value - centre) ** 2).sum() < 4, 0.0, -np.inf)
 
-    with pytest.raises(pmmle.FitError, match=r"m = 5\.0, where .* prior has no density"):
-        pmmle.fit(mean_under(lambda: pm.CustomDist("m", logp=disc), [5.0]))
+    with pytest.raises(pmmle.FitError, match=r"m = \[5\. 0\.\], where .* prior has no density"):
+        pmmle.fit(
+            mean_under(
+                lambda: pm.CustomDist("m", np.zeros(2), logp=disc, signature="(n)->(n)"),
+                [5.0, 0.0],
+            )
+        )
 
 
 @pytest.mark.parametrize("known", [1.5, 2])

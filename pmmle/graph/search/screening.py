@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood
 
 # A round has more scattered starts, and finer slices, where evaluations are cheap.
-_STARTS, _SLICE_POINTS, _CHEAP = (4, 12), (512, 4096), 20_000
+_STARTS, _SLICE_POINTS, _CHEAP = (4, 12), (512, 4096), 10_000
 # The most coordinates that one round slices along, and starts that it takes from one screen.
 _MOST_SLICES, _MOST_CHOSEN = 12, 3
 

@@ -50,7 +50,7 @@ def search_model(
     is_symmetric = bool(notes) or has_mixture(program)
     ends = [] if is_symmetric else search.rivals()
     rivals = tuple(likelihood.within_one_turn(end.x, near=peak.shape.x) for end in ends)
-    if best.outcome != "unbounded" and any(end.outcome == "unbounded" for end in search.ends):
+    if best.outcome == "converged" and any(end.outcome == "unbounded" for end in search.ends):
         notes += (
             "This is the highest proper peak. Elsewhere the likelihood has an infinite spike.",
         )
