@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ _ACCURACY = 1e-4
 _NEWTON_STEPS, _BRACKET_STEPS = 15, 150
 # While bracketing, a spring gives by this share of the step.
 _STIFF = 1e-2
+
+
+class _Outside(NamedTuple):
+    """A value past the cut-off, and the root of its deviance: NaN if it has none."""
+
+    value: float
+    root: float
 
 
 @dataclass
@@ -34,24 +42,20 @@ class Limit:
         """Return the limit; NaN if the likelihood became infinite on the way, or has no maximum."""
         self.highest = top = self.profiler.top
         # The interval spans every peak within the cut-off, so its limit lies past the outermost.
-        peaks = [top, *(rival for rival in self._rivals if self._root(rival) < self.wanted)]
-        inside = max(peaks, key=lambda peak: self.side * peak.values[0])
+        rivals = [rival for rival in self.profiler.rival_tops if self._root(rival) < self.wanted]
+        inside = max([top, *rivals], key=lambda peak: self.side * peak.values[0])
         if inside is top and top.frame is not None:
             limit, inside = self._newton()
             if limit is not None:
-                rests = (self._towards(peak, limit, _STIFF * self._first) for peak in peaks[1:])
-                higher = (r for r in rests if r and self._root(r) < self.wanted - 10 * _ACCURACY)
-                if (inside := next(higher, top)) is top:
+                if (higher := self._higher_at(limit, rivals)) is None:
                     return limit
-        limit = self._bracket(inside, peaks)
+                inside = higher
+        limit = self._bracket(inside, [top, *rivals])
         return top.values[0] if abs(limit - top.values[0]) < 1e-9 * self._first else limit
-
-    @property
-    def _rivals(self) -> list[Rest]:
-        return self.profiler.rival_tops
 
     @cached_property
     def _first(self) -> float:
+        """The length of the first step."""
         return self.profiler.unit()
 
     def _root(self, rest: Rest) -> float:
@@ -70,11 +74,8 @@ class Limit:
                 break
             value, root, fall = rest.values[0], self._root(rest), -side * rest.slopes[0]
             # A spring that did not get its way has met the end of a range, or a jump.
-            if (
-                fall <= 0
-                or root < _ACCURACY
-                or (abs(value - aim) > give / 2 and rest.frame is None)
-            ):
+            is_held = abs(value - aim) > give / 2 and rest.frame is None
+            if is_held or fall <= 0 or root < _ACCURACY:
                 break
             if abs(root - wanted) < _ACCURACY:
                 return value + side * (wanted - root) * root / fall, inside
@@ -86,75 +87,81 @@ class Limit:
             give = min(max(abs(aim - value), root / fall / 10), root / fall)
         return None, inside
 
-    def _around(self, rest: Rest) -> list[Rest]:
-        """Scatter starts around a point among kinks, where each corner may be a small peak."""
-        terrain = self.profiler.terrain
-        steps = (
-            np.random.default_rng(0).normal(size=(2, terrain.axes.shape[1]))
-            if terrain.kinked
-            else []
-        )
-        return [
-            replace(rest, x=rest.x + side * terrain.axes @ step)
-            for step in steps
-            for side in (-1, 1)
-        ]
-
-    def _towards(self, start: Rest, aim: float, give: float) -> Rest | None:
-        return self.profiler.pull(start, np.array([aim]), np.array([give]))
-
     def _bracket(self, inside: Rest, peaks: list[Rest]) -> float:
         """Step outwards until the profile is past its cut-off, then close in on the crossing."""
-        side, wanted, centre = self.side, self.wanted, self.profiler.top.values[0]
-        step, outside, above, before = self._first, None, np.nan, 0.0
+        side, wanted, step = self.side, self.wanted, self._first
+        outside: _Outside | None = None
         for turn in range(_BRACKET_STEPS):
-            here, below = inside.values[0], self._root(inside)
-            gone, aim, is_tight = abs(here - centre), here + side * step, False
-            if outside is not None:
-                width = abs(outside - here)
-                is_tight = width < 1e-6 * gone + 1e-9 * self._first + 4 * abs(np.spacing(here))
-                # Every third step is a halving, which a jump cannot slow down.
-                share = (wanted - below) / (above - below) if turn % 3 and above < np.inf else 0.5
-                # The far side was reached in a long stride, so it is tried again from close by.
-                aim = outside if is_tight else here + side * width * np.clip(share, 0.01, 0.99)
-            elif gone > _NEVER * self._first and below <= 1.1 * before + 1e-7:
+            here = inside.values[0]
+            aim = here + side * step if outside is None else self._between(inside, outside, turn)
+            is_tight = outside is not None and aim == outside.value
+            rest = self._towards(inside, aim, abs(aim - here))
+            if outside is None and rest and self._never_crosses(inside, rest):
                 return self._end_of_range(inside)
-            give = _STIFF * max(abs(aim - here), 1e-6 * self._first)
-            rest = self._towards(inside, aim, give)
             root = self._root(rest) if rest else np.nan
-            # Noise ends a profile that has levelled off, or that it drowns.
-            if (
-                outside is None
-                and rest
-                and self._noise(rest) > (1e-6 if root < 1.01 * below else 1e-2)
-            ):
-                return self._end_of_range(inside)
             if abs(root - wanted) < _ACCURACY or (is_tight and not root < wanted):
-                # Before this counts as the limit, no other peak's slope may be higher here.
-                others = (
-                    self._towards(peak, aim, _STIFF * max(gone, step))
-                    for peak in [*peaks, *self._around(inside)]
-                )
-                higher = (r for r in others if r and self._root(r) < wanted - 10 * _ACCURACY)
-                other = next((r for r in higher if side * (r.values[0] - aim) > -1e-3 * gone), None)
-                if other is None:
+                if (higher := self._higher_at(aim, [*peaks, *self._around(inside)])) is None:
                     return float(here if is_tight else rest.values[0]) if rest else np.nan
-                inside, outside, peaks = other, None, []
+                inside, outside, peaks = higher, None, []
             elif not rest or not root < wanted:
-                reached = rest.values[0] if rest else aim
-                outside, above = reached if side * (reached - here) > 0 else aim, root
+                moved = rest is not None and side * (rest.values[0] - here) > 0
+                outside = _Outside(rest.values[0] if rest and moved else aim, root)
             elif side * (rest.values[0] - here) < abs(aim - here) / 2:
                 # The range ends here, or the data become impossible, unless the spring is too soft.
-                value, step = float(rest.values[0]), 1e-3 * abs(aim - here)
-                if value == self._end_of_range(rest) or step < 1e-5 * min(
-                    abs(value) or np.inf, self._first
-                ):
+                inside, outside, step = rest, None, 1e-3 * abs(aim - here)
+                value = float(rest.values[0])
+                is_stiff = step < 1e-5 * min(abs(value) or np.inf, self._first)
+                if is_stiff or value == self._end_of_range(rest):
                     return value
-                inside, outside = rest, None
             else:
-                step = step * (10 if below > 0.99 * root else 3) if outside is None else step / 4
-                inside, outside, before = rest, None if is_tight else outside, below
+                growth = 10 if self._root(inside) > 0.99 * root else 3
+                step = step * growth if outside is None else step / 4
+                inside, outside = rest, None if is_tight else outside
         return np.nan
+
+    def _between(self, inside: Rest, outside: _Outside, turn: int) -> float:
+        """Choose where to look within a bracket; its far end, once it is tight.
+
+        That end was reached in a long stride, and so is tried again from close by.
+        """
+        here, below = inside.values[0], self._root(inside)
+        width = outside.value - here
+        if abs(width) < 1e-6 * self._gone(here) + 1e-9 * self._first + 4 * abs(np.spacing(here)):
+            return outside.value
+        # Every third step is a halving, which a jump cannot slow down.
+        is_secant = turn % 3 and outside.root < np.inf
+        share = (self.wanted - below) / (outside.root - below) if is_secant else 0.5
+        return float(here + width * np.clip(share, 0.01, 0.99))
+
+    def _never_crosses(self, inside: Rest, further: Rest) -> bool:
+        """Say whether the profile has levelled off far out, or drowns in rounding error."""
+        root, noise = self._root(further), self._noise(further)
+        is_level = root < min(1.01 * self._root(inside) + 1e-7, self.wanted)
+        is_far = self._gone(further.values[0]) > _NEVER * self._first or noise > 1e-6
+        return (is_level and is_far) or noise > 1e-2
+
+    def _higher_at(self, value: float, starts: list[Rest]) -> Rest | None:
+        """Return a point at `value` that is still within the cut-off, if any start leads to one."""
+        gone = max(self._gone(value), self._first)
+        for start in starts:
+            rest = self._towards(start, value, gone)
+            is_there = rest is not None and self.side * (rest.values[0] - value) > -1e-3 * gone
+            if rest and is_there and self._root(rest) < self.wanted - 10 * _ACCURACY:
+                return rest
+        return None
+
+    def _around(self, rest: Rest) -> list[Rest]:
+        """Scatter starts around a point among kinks, where each corner may be a small peak."""
+        axes, count = self.profiler.terrain.axes, 2 * self.profiler.terrain.kinked
+        steps = np.random.default_rng(0).normal(size=(count, axes.shape[1])) @ axes.T
+        return [replace(rest, x=rest.x + step) for step in [*steps, *-steps]]
+
+    def _towards(self, start: Rest, aim: float, distance: float) -> Rest | None:
+        give = _STIFF * max(distance, 1e-6 * self._first)
+        return self.profiler.pull(start, np.array([aim]), np.array([give]))
+
+    def _gone(self, value: float) -> float:
+        return float(abs(value - self.profiler.top.values[0]))
 
     def _end_of_range(self, inside: Rest) -> float:
         """Return the farthest value that the element can take: a bound, or else infinity."""
