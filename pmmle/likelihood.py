@@ -22,16 +22,14 @@ DEFAULT_SEED = 0
 # A log or logit this far out is 4e-18 from its edge: it stands for an exact 0 or 1.
 EDGE = 40.0
 
-TURN = 2 * np.pi
-
 OK, FIXED, BOUNDARY = "ok", "fixed", "boundary"
 UNIDENTIFIED, UNBOUNDED, UNCONVERGED = "unidentified", "unbounded", "unconverged"
 STATUS_DTYPE = np.dtype(f"U{len(UNIDENTIFIED)}")
 
 
-def unwrapped(angles: Array, centre: Array) -> Array:
-    """Turn angles to within half a turn of `centre`."""
-    return np.asarray(centre + (angles - centre + TURN / 2) % TURN - TURN / 2)
+def unwrapped(angles: Array, centre: Array, turn: Array | float) -> Array:
+    """Move angles to within half a `turn` of `centre`."""
+    return np.asarray(centre + (angles - centre + turn / 2) % turn - turn / 2)
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,17 @@ class Variable:
     role : str
         ``"derived"`` is a function of the parameters. ``"per_row"`` is one too, with as many
         values as the data, so tables leave it out unless asked.
-    kind : str
-        An ``"integer"`` is real in the coordinates, and whole in results. An ``"angle"`` is the
-        same a `TURN` further.
+    is_integer : bool
+        Whether it is whole in results, though real in the coordinates.
+    turn : float
+        For an angle, the length of a full turn, such as 2π or 360. Otherwise infinite.
     """
 
     name: str
     coords: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
     role: Literal["parameter", "derived", "per_row"] = "parameter"
-    kind: Literal["real", "integer", "angle"] = "real"
+    is_integer: bool = False
+    turn: float = np.inf
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from pmmle.bayes.propriety import infinite_range
 from pmmle.bayes.subject import Subject, thinned
 from pmmle.errors import FitError, InputError
 from pmmle.graph.names import escaped
-from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values, unwrapped
+from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values
 from pmmle.report.comparison import findings, page
 from pmmle.report.page import Banner, Block, Text
 from pmmle.result import Fit, Names
@@ -49,10 +49,8 @@ class Analysis:
         }
         draws = self._chosen.pick(last, trailing=2).astype(float)
         # An angle's draws are summarised on the circle, around the estimate.
-        angles = self._chosen.of_kind(self.estimate.likelihood.variables, "angle")
-        centres = self._chosen.pick(self.estimate.peak.params)[angles, None, None]
-        draws[angles] = unwrapped(draws[angles], centres)
-        return draws
+        centres = self._chosen.pick(self.estimate.peak.params)
+        return self._chosen.near(self.estimate.likelihood.variables, draws.T, centres).T
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -213,7 +213,7 @@ class LogPosterior(Objective):
 
         def canonical(y: Array) -> Array | None:
             # The sampler's space repeats each peak once in every turn of an angle.
-            y = np.where(angles, unwrapped(y, home.y), y)
+            y = np.where(angles, unwrapped(y, home.y, 2 * np.pi), y)
             if not target.symmetries:
                 # In a mixture whose symmetry is unknown, an equal height marks a relabelling.
                 mirrored = target.leads and abs(self.value(y) - home.height) < 0.01

@@ -33,7 +33,6 @@ from pmmle.inference.steps import visit
 from pmmle.inference.verdict import natural_at_edges
 from pmmle.likelihood import (
     EDGE,
-    TURN,
     Array,
     Likelihood,
     Objective,
@@ -87,9 +86,7 @@ class ModelLikelihood(Likelihood):
     def natural(self, x: Array) -> Values:
         values = self.joint.run(self.program.natural, x)
         pairs = zip(self.variables, values, strict=True)
-        return {
-            v.name: np.array(_whole(value) if v.kind == "integer" else value) for v, value in pairs
-        }
+        return {v.name: np.array(_whole(value) if v.is_integer else value) for v, value in pairs}
 
     def coordinates(self, params: Values) -> Array:
         inputs = self.program.parameters.natural
@@ -202,37 +199,44 @@ class ModelLikelihood(Likelihood):
             close=100 * CLOSE * self.n_obs if lean else CLOSE,
         )
 
-    def peak_at(self, summit: Summit) -> Peak:
-        """Read a summit on the natural scale."""
-        summit = centred(self, replace(summit, x=self.within_one_turn(summit.x)))
-        exact = self._at_integers(summit)
+    def peak_at(self, summit: Summit, near: Array | None = None) -> Peak:
+        """Read a summit on the natural scale, with its angles in range or else `near` others."""
+        summit = centred(self, replace(summit, x=self.within_one_turn(summit.x, near)))
+        exact, notes = self._at_integers(summit)
         params = natural_at_edges(self, exact.x, exact.ends)
         for name, block in self.program.parameters.blocks.items():
             if exact.walled[block].any():
                 params[name] = self._onto_data(params[name], exact.curvature.scale[block].min())
-        return Peak(params, exact.value, path=summit.path, shape=summit)
+        return Peak(params, exact.value, path=summit.path, shape=summit, notes=notes)
 
     def within_one_turn(self, x: Array, near: Array | None = None) -> Array:
         """Turn each angle into the range of its prior, or to within half a turn of `near`."""
         parameters, x = self.program.parameters, x.copy()
-        for name, begins in parameters.angles.items():
+        for name, (begins, turn) in parameters.angles.items():
             block, free = parameters.blocks[name], np.isnan(self.fixed.get(name, begins * np.nan))
-            x[block] = unwrapped(x[block], begins[free] + TURN / 2 if near is None else near[block])
+            centre = begins[free] + turn / 2 if near is None else near[block]
+            x[block] = unwrapped(x[block], centre, turn)
         return x
 
-    def _at_integers(self, summit: Summit) -> Summit:
-        """Hold each whole number at the better of the two beside the summit, and climb again."""
-        held = np.zeros(self.space.size, dtype=bool)
-        for name in (v.name for v in self.variables if v.kind == "integer"):
+    def _at_integers(self, summit: Summit) -> tuple[Summit, tuple[str, ...]]:
+        """Hold each whole number at the better of the two beside the summit, and note any tie."""
+        held, notes = np.zeros(self.space.size, dtype=bool), []
+        for name in (variable.name for variable in self.variables if variable.is_integer):
             own = np.isin(np.arange(len(held)), self.program.parameters.blocks[name])
             params, held = natural_at_edges(self, summit.x, summit.ends), held | own
-            sides = (params | {name: whole(params[name])} for whole in (np.floor, np.ceil))
-            starts = [visit(self, np.where(own, self.coordinates(p), summit.x)) for p in sides]
-            effort, scale = replace(self.effort, lean=False, held=held), summit.curvature.scale
-            climbs = [maximise(self, s.x, effort, scale) for s in starts if s.value > -np.inf]
-            best = max(climbs, key=lambda climb: climb.value, default=summit)
+            effort, climbs = replace(self.effort, lean=False, held=held), {}
+            for whole in np.unique([np.floor(params[name]), np.ceil(params[name])]):
+                x = self.coordinates(params | {name: np.full_like(params[name], whole)})
+                if (start := visit(self, np.where(own, x, summit.x))).value > -np.inf:
+                    climbs[whole] = maximise(self, start.x, effort, summit.curvature.scale)
+            best = max(climbs.values(), key=lambda climb: round(climb.value, 10), default=summit)
+            if (
+                summit.outcome == "converged"
+                and sum(c.value > best.value - 1e-10 for c in climbs.values()) > 1
+            ):
+                notes.append(f"{name} = {max(climbs):.0f} fits equally well.")
             summit = replace(best, ends=np.where(own, summit.ends, best.ends))
-        return summit
+        return summit, tuple(notes)
 
     def _onto_data(self, values: Array, scale: float) -> Array:
         """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
@@ -254,10 +258,8 @@ class ModelLikelihood(Likelihood):
     def climb_from(self, x: Array, like: Summit) -> Peak:
         """Climb to the nearest peak, whose shape is expected to be `like` a known one's."""
         if not self.program.parameters.integers and (point := quick_climb(self, x, like.frame())):
-            return Peak(
-                natural_at_edges(self, self.within_one_turn(point.x), like.ends), point.value
-            )
-        return self.peak_at(maximise(self, x, self.effort, like.curvature.scale))
+            return Peak(natural_at_edges(self, point.x, like.ends), point.value)
+        return self.peak_at(maximise(self, x, self.effort, like.curvature.scale), near=x)
 
     def simulate(self, params: Values, rng: np.random.Generator) -> Values:
         return self.program.simulator(params, rng)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
 from pmmle.errors import InputError
 from pmmle.graph.charts import chart_for
@@ -15,7 +17,15 @@ from pmmle.graph.integers import relaxed
 from pmmle.graph.roles import is_discrete
 from pmmle.graph.supports import Support, Supports
 from pmmle.graph.tensor import Tensor, depends_on, like
-from pmmle.likelihood import TURN, Array, Space, Values
+from pmmle.graph.traversal import operation_name
+from pmmle.likelihood import Array, Space, Values
+
+
+class Angle(NamedTuple):
+    """Where each element's range begins, and its length: one full turn."""
+
+    begins: Array
+    turn: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Parameters:
     integers : dict
         For the density's input of each free whole number, the real input that stands for it.
     angles : dict
-        Where the turn begins, for each parameter that lies on a circle.
+        The parameters that lie on a circle.
     """
 
     x: Tensor
@@ -47,7 +57,7 @@ class Parameters:
     blocks: dict[str, Array]
     supports: dict[str, Support]
     integers: dict[Tensor, Tensor]
-    angles: Values
+    angles: dict[str, Angle]
 
     def in_x(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Express graphs of the parameters' natural values in the flat vector."""
@@ -80,9 +90,11 @@ def parameters_of(
             _check_allowed(f"fixed[{name!r}]", held, support, lower, upper)
         if support.has_holes:
             limits += density.in_inputs([support.indicator()])
-        is_turn = support.kind == "box" and not moves and np.allclose(upper - lower, TURN)
-        if is_turn and _repeats(density, supports, name, start):
-            angles[name], lower, upper = lower, np.full(shape, -np.inf), np.full(shape, np.inf)
+        turn = float(np.max(upper - lower, initial=0.0))
+        is_range = support.kind == "box" and not moves and np.all(upper - lower == turn)
+        if is_range and turn < np.inf and _repeats(density, supports, name, start, turn):
+            angles[name] = Angle(lower, turn)
+            lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
             supports[name] = replace(support, log_density=None)
         charts[name] = chart_for(name, support, lower, upper, held)
 
@@ -116,8 +128,14 @@ def parameters_of(
     return Parameters(x, space, natural, coordinates, limits, blocks, supports, integers, angles)
 
 
-def _repeats(density: Density, supports: dict[str, Support], name: str, start: Values) -> bool:
-    """Say whether the likelihood is the same a full turn further along a parameter."""
+def _repeats(
+    density: Density, supports: dict[str, Support], name: str, start: Values, turn: float
+) -> bool:
+    """Say whether the likelihood is the same a `turn` further along a parameter."""
+    graph = (variable for variable in ancestors(density.terms.values()) if variable.owner)
+    waves = [variable for variable in graph if operation_name(variable) in ("Sin", "Cos")]
+    if start[name].dtype.kind != "f" or not depends_on(waves, [density.free[name]]):
+        return False
     rng, point = np.random.default_rng(0), dict(start)
     for other, values in start.items():
         # At the start itself, a factor of 0 may hide the angle.
@@ -126,7 +144,7 @@ def _repeats(density: Density, supports: dict[str, Support], name: str, start: V
                 np.abs(values) + (values == 0)
             )
     terms = list(density.terms.values())
-    here, further = (density.at(terms, point | {name: point[name] + k * TURN}) for k in (0, 1))
+    here, further = (density.at(terms, point | {name: point[name] + k * turn}) for k in (0, 1))
     pairs = zip(here, further, strict=True)
     return all(np.isfinite(a).all() and np.allclose(a, b, rtol=1e-11, atol=1e-11) for a, b in pairs)
 

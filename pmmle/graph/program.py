@@ -142,9 +142,9 @@ class Program:
 
     def _describe_parameter(self, name: str) -> Variable:
         variable = describe(self.model, name, self.start[name].shape)
-        if self.density.free[name] in self.parameters.integers:
-            return replace(variable, kind="integer")
-        return replace(variable, kind="angle") if name in self.parameters.angles else variable
+        angle = self.parameters.angles.get(name)
+        is_integer = self.density.free[name] in self.parameters.integers
+        return replace(variable, is_integer=is_integer, turn=angle.turn if angle else np.inf)
 
     def _describe_derived(self, name: str, shape: tuple[int, ...]) -> Variable:
         rows = {shape[0] for shape in self.term_shapes if shape} | {self.n_obs}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymc as pm
+from pymc.exceptions import TruncationError
 from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 
@@ -46,7 +47,7 @@ class Simulator:
         arguments = [np.asarray(params[value.name], value.dtype) for value in self._inputs]
         try:
             return dict(zip(self._names, self._draw(rng, *arguments), strict=True))
-        except (NotImplementedError, ValueError, np.linalg.LinAlgError) as error:
+        except (NotImplementedError, ValueError, TruncationError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(
                 f"Data cannot be simulated from {listing(self._names)} at the estimates "
@@ -65,7 +66,7 @@ def prior_sampler(
     def sample(rng: np.random.Generator) -> Values:
         try:
             return {rv.name: values for rv, values in zip(rvs, draw(rng), strict=True)}
-        except (NotImplementedError, ValueError):
+        except (NotImplementedError, ValueError, TruncationError):
             return {}
 
     return sample

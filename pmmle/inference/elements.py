@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmmle.errors import InputError, unknown_name
-from pmmle.likelihood import Array, Values, Variable
+from pmmle.likelihood import Array, Values, Variable, unwrapped
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,17 @@ class Elements:
             parts.append(array.reshape(size, *array.shape[split:])[indices])
         return np.concatenate(parts) if parts else np.empty((0,) * (1 + trailing))
 
-    def of_kind(self, variables: Sequence[Variable], kind: str) -> Array:
-        """Mask the chosen elements whose variable is of a `kind`, such as an angle."""
-        names = {variable.name for variable in variables if variable.kind == kind}
-        return np.array([name in names for name, _ in self.each()], dtype=bool)
+    def owners(self, variables: Sequence[Variable]) -> list[Variable]:
+        """Return the variable of each chosen element."""
+        by_name = {variable.name: variable for variable in variables}
+        return [by_name[name] for name, _ in self.each()]
+
+    def near(self, variables: Sequence[Variable], values: Array, centres: Array) -> Array:
+        """Move the angles in `values`, whose last axis is the elements, to beside `centres`."""
+        turns = np.array([variable.turn for variable in self.owners(variables)])
+        moved, angles = values.copy(), np.isfinite(turns)
+        moved[..., angles] = unwrapped(values[..., angles], centres[angles], turns[angles])
+        return moved
 
     def each(self) -> list[tuple[str, int]]:
         return [(name, int(index)) for name, indices in self.runs for index in indices]

@@ -1,6 +1,7 @@
 """A maximum that is a stretch, not a point: a median of an even number, a threshold in a gap."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from pmmle.inference.maximiser import Summit
 from pmmle.inference.rough import scramble, units
 from pmmle.inference.steps import Point, rounding, visit
 from pmmle.likelihood import Array, Likelihood, Objective
+
+type Ends = tuple[Array, Array]
 
 _MOST_WAYS = 10
 # A fall of less than this is level. A tilt is this steep, for each standard error.
@@ -19,30 +22,35 @@ def centred(likelihood: Likelihood, summit: Summit) -> Summit:
     """Find the ends of a flat top, if the summit lies on one, and move to its middle."""
     if summit.outcome != "converged":
         return summit
-    curvature, here = summit.curvature, Point(summit.x, summit.value)
-    free = likelihood.space.movable(here.x) & ~summit.walled & (summit.ends == 0)
-    # What is left of a curvature that cancels is far below the square of a slope of 1.
-    level = np.flatnonzero(
-        free
-        & ~summit.kinked
-        & (curvature.numb | (np.abs(curvature.diagonal) * curvature.scale**2 < 1e-9))
-    )
-    ways = [curvature.scale * (np.arange(len(free)) == j) for j in level[:_MOST_WAYS]]
-    if summit.kinked.any():
+    space, curvature, here = likelihood.space, summit.curvature, Point(summit.x, summit.value)
+    free = space.movable(here.x) & ~summit.walled & (summit.ends == 0)
+    is_level = curvature.numb | (np.abs(curvature.diagonal) * curvature.scale**2 < 1e-9)
+    level = np.flatnonzero(free & is_level & ~summit.kinked)[:_MOST_WAYS]
+    ways = (curvature.scale * (np.arange(len(free)) == index) for index in level)
+    flat = [ends for way in ways if (ends := _ends(likelihood, here, way))]
+    diagonal = None
+    if summit.kinked.any() or len(flat) > 1:
         scale = units(likelihood, here, curvature.scale, curvature.numb)
-        here, way = _tilted(
-            likelihood, here, scale * (free & ~(curvature.numb & likelihood.space.bounded))
+        across = partial(
+            _across, likelihood, here, scale * (free & ~(curvature.numb & space.bounded))
         )
-        ways = [way, *ways] if way.any() else ways
-    flat = []
-    for way in ways:
-        if ends := _ends(likelihood, here, way):
-            low, high = (likelihood.natural(end) for end in ends)
-            middle = likelihood.coordinates({name: (low[name] + high[name]) / 2 for name in low})
-            point = visit(likelihood, np.where(way != 0, middle, here.x))
-            here = point if point.value > here.value - _LEVEL else here
-            flat.append(ends)
-    return replace(summit, x=here.x, flat=tuple(flat)) if flat else summit
+        diagonal = across(
+            np.random.default_rng(0).uniform(0.5, 1, len(free)) * (-1) ** np.arange(len(free))
+        )
+        if flat or diagonal:
+            # The top may be a polygon. Tilting it along a coordinate gives that one's whole range.
+            rough = np.flatnonzero(free & (is_level | summit.kinked))[:_MOST_WAYS]
+            flat = [ends for j in rough if (ends := across(np.arange(len(free)) == j))] or flat
+    if not flat:
+        return summit
+    corners = [
+        likelihood.natural(end) for ends in ([diagonal] if diagonal else flat) for end in ends
+    ]
+    mean = {name: np.mean([corner[name] for corner in corners], axis=0) for name in corners[0]}
+    moves = np.any([low != high for low, high in flat], axis=0)
+    middle = visit(likelihood, np.where(moves, likelihood.coordinates(mean), here.x))
+    is_as_high = middle.value > here.value - 10 * _LEVEL
+    return replace(summit, x=middle.x if is_as_high else here.x, flat=tuple(flat))
 
 
 class _Tilted(Objective):
@@ -57,22 +65,25 @@ class _Tilted(Objective):
         return value + float(self.slopes @ (x - self.x)), gradient + self.slopes
 
 
-def _tilted(objective: Objective, here: Point, scale: Array) -> tuple[Point, Array]:
-    """Return a way across a flat top. Tilted either way, its highest point is at opposite ends."""
+def _across(objective: Objective, here: Point, scale: Array, tilt: Array) -> Ends | None:
+    """Cross a flat top: tilted one way and the other, its highest point is at opposite ends."""
     free, basis = scale > 0, np.diag(scale)[:, scale > 0]
-    slopes = np.where(free, _TILT * np.random.default_rng(0).uniform(0.5, 1, len(free)) / scale, 0)
+    slopes = np.where(free, _TILT * tilt / scale, 0)
     one, other = (
-        scramble(_Tilted(objective, here.x, side * slopes), here, basis, rounds=1).x
+        scramble(_Tilted(objective, here.x, side * slopes), here, basis, rounds=2).x
         for side in (-1, 1)
     )
     moves = free & (np.abs(other - one) > 30 * _TILT * scale)
-    middle = visit(objective, np.where(moves, (one + other) / 2, here.x))
-    return (
-        (middle, (other - one) * moves) if middle.value > here.value - _LEVEL else (here, 0 * one)
+    middle = visit(
+        objective,
+        np.where(np.abs(one + other - 2 * here.x) > 30 * _TILT * scale, (one + other) / 2, here.x),
     )
+    if not moves.any() or middle.value < here.value - _LEVEL:
+        return None
+    return _ends(objective, middle, (other - one) * moves)
 
 
-def _ends(objective: Objective, here: Point, way: Array) -> tuple[Array, Array] | None:
+def _ends(objective: Objective, here: Point, way: Array) -> Ends | None:
     """Find where a level stretch ends on both sides, if it ends abruptly, as no curve does."""
     level = _LEVEL + rounding(here.value)
 

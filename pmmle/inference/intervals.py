@@ -18,7 +18,7 @@ from pmmle.inference.maximiser import maximise
 from pmmle.inference.profile import Element, Profiler, Rest
 from pmmle.inference.terrain import Terrain, survey
 from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import FIXED, OK, TURN, Array, Likelihood, unwrapped
+from pmmle.likelihood import FIXED, OK, Array, Likelihood
 
 _METHODS = ("profile", "wald", "sandwich", "bootstrap")
 # A point of a profile that is this much above the fit belongs to another peak.
@@ -34,33 +34,36 @@ def confidence_limits(
     quantile = _quantile(prob)
     values, status = chosen.pick(estimate.peak.params), chosen.pick(estimate.verdict.status)
     limits = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1)
-    angles, integers = (
-        chosen.of_kind(estimate.likelihood.variables, k) for k in ("angle", "integer")
-    )
+    variables = estimate.likelihood.variables
     if method == "profile":
         is_real = {
             n: np.full(np.shape(v), np.asarray(v).dtype.kind == "f")
             for n, v in estimate.peak.params.items()
         }
-        free = (status != FIXED) & chosen.pick(is_real)
+        free = (status != FIXED) & chosen.pick(is_real).astype(bool)
         elements = list(itertools.compress(chosen.each(), free))
         limits[free] = _profile_limits(estimate, elements, prob)
         if estimate.has_finite_top and (lost := free & np.isnan(limits).any(axis=1)).any():
             warn(
                 f"A limit of {listing(itertools.compress(chosen.labels, lost))} is NaN: on the way "
                 "to it, the likelihood became infinite or could not be maximised over the other "
-                "parameters. See fit.profile, or use method='bootstrap'."
+                "parameters. See fit.profile."
             )
     elif method == "bootstrap":
         # Replicates drawn on a boundary or a ridge say nothing about that element's spread.
         replicates = replicate_estimates(estimate, chosen, draws, seed)
-        replicates = np.where(angles, unwrapped(replicates, values), replicates)[:, status == OK]
+        replicates = chosen.near(variables, replicates, values)[:, status == OK]
         limits[status == OK] = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0).T
     else:
         se = chosen.pick(estimate.standard_errors("observed" if method == "wald" else method))
         limits[status == OK] = (values[:, None] + np.outer(se, [-quantile, quantile]))[status == OK]
     # An angle about which the data say too little may lie anywhere on the circle.
-    limits[angles] = limits.clip(values[:, None] - TURN / 2, values[:, None] + TURN / 2)[angles]
+    reach = np.array([variable.turn / 2 for variable in chosen.owners(variables)])
+    angles = np.isfinite(reach)
+    limits[angles] = limits[angles].clip(
+        *(values[angles, None] + k * reach[angles, None] for k in (-1, 1))
+    )
+    integers = np.array([variable.is_integer for variable in chosen.owners(variables)], dtype=bool)
     limits[integers] = np.c_[np.ceil(limits[:, 0] - 1e-6), np.floor(limits[:, 1] + 1e-6)][integers]
     return limits
 
@@ -76,7 +79,7 @@ def _profile_limits(estimate: Estimate, elements: Sequence[Element], prob: float
         return np.full((len(elements), 2), np.nan)
     likelihood, terrain = estimate.likelihood, estimate.examination.shape
     # The best whole number lies a little below the peak of the smooth likelihood through it.
-    rounded = any(variable.kind == "integer" for variable in likelihood.variables)
+    rounded = any(variable.is_integer for variable in likelihood.variables)
     below = terrain.value - estimate.peak.loglik if rounded else 0.0
     for _ in range(3):
         job = partial(_both_limits, likelihood, terrain, estimate.peak.rivals, prob, below)

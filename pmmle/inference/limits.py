@@ -16,6 +16,8 @@ _ACCURACY = 1e-4
 _NEWTON_STEPS, _BRACKET_STEPS = 15, 150
 # While bracketing, a spring gives by this share of the step.
 _STIFF = 1e-2
+# A limit is checked by climbs from this many other peaks.
+_MOST_RIVALS = 5
 
 
 class _Outside(NamedTuple):
@@ -47,10 +49,10 @@ class Limit:
         if inside is top and top.frame is not None:
             limit, inside = self._newton()
             if limit is not None:
-                if (higher := self._higher_at(limit, rivals)) is None:
+                if (higher := self._higher_at(limit, rivals[:_MOST_RIVALS])) is None:
                     return limit
                 inside = higher
-        limit = self._bracket(inside, [top, *rivals])
+        limit = self._bracket(inside, [top, *rivals[:_MOST_RIVALS]])
         return top.values[0] if abs(limit - top.values[0]) < 1e-9 * self._first else limit
 
     @cached_property
@@ -98,10 +100,12 @@ class Limit:
             rest = self._towards(inside, aim, abs(aim - here))
             if outside is None and rest and self._never_crosses(inside, rest):
                 return self._end_of_range(inside)
-            root = self._root(rest) if rest else np.nan
+            # Within a bracket, what looks like a spike is the jump that is being closed in on.
+            root = self._root(rest) if rest else outside.root if outside else np.nan
             if abs(root - wanted) < _ACCURACY or (is_tight and not root < wanted):
                 if (higher := self._higher_at(aim, [*peaks, *self._around(inside)])) is None:
-                    return float(here if is_tight else rest.values[0]) if rest else np.nan
+                    limit = rest.values[0] if rest and not is_tight else here
+                    return np.nan if np.isnan(root) else float(limit)
                 inside, outside, peaks = higher, None, []
             elif not rest or not root < wanted:
                 moved = rest is not None and side * (rest.values[0] - here) > 0
@@ -126,7 +130,7 @@ class Limit:
         """
         here, below = inside.values[0], self._root(inside)
         width = outside.value - here
-        if abs(width) < 1e-6 * self._gone(here) + 1e-9 * self._first + 4 * abs(np.spacing(here)):
+        if abs(width) < 1e-5 * self._gone(here) + 1e-8 * self._first + 4 * abs(np.spacing(here)):
             return outside.value
         # Every third step is a halving, which a jump cannot slow down.
         is_secant = turn % 3 and outside.root < np.inf
@@ -142,12 +146,14 @@ class Limit:
 
     def _higher_at(self, value: float, starts: list[Rest]) -> Rest | None:
         """Return a point at `value` that is still within the cut-off, if any start leads to one."""
-        gone = max(self._gone(value), self._first)
         for start in starts:
-            rest = self._towards(start, value, gone)
-            is_there = rest is not None and self.side * (rest.values[0] - value) > -1e-3 * gone
-            if rest and is_there and self._root(rest) < self.wanted - 10 * _ACCURACY:
-                return rest
+            if rest := self._towards(start, value, max(self._gone(value), self._first) / 10):
+                # The spring stops a little short, by a distance along which the slope is known.
+                there = replace(
+                    rest, loglik=rest.loglik + rest.slopes[0] * (value - rest.values[0])
+                )
+                if self._root(there) < self.wanted - 20 * _ACCURACY:
+                    return rest
         return None
 
     def _around(self, rest: Rest) -> list[Rest]:

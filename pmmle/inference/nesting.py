@@ -6,7 +6,8 @@ import numpy as np
 
 from pmmle.inference.curvature import SATURATED
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import FIXED, Likelihood, Values
+from pmmle.inference.steps import bfgs, holding, visit
+from pmmle.likelihood import FIXED, Likelihood
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100
@@ -31,8 +32,13 @@ def is_regular(null: Estimate, full: Estimate) -> bool:
     likelihood, theirs = full.likelihood, null.peak.params
     own = {v.name: full.peak.params[v.name] for v in likelihood.variables if v.role == "parameter"}
     shared = {n: theirs[n] for n in own if n in theirs and np.shape(theirs[n]) == np.shape(own[n])}
-    if _loses_parameters(null, full, shared):
-        return False
+    if full.peak.shape is not None:
+        with np.errstate(all="ignore"):
+            # At an edge that the data set, the deviance has more degrees of freedom.
+            if full.examination.shape.walls.size or (
+                full.n_params > null.n_params + 1 and _loses_a_parameter(null, full)
+            ):
+                return False
     if not likelihood.space.bounded.any():
         return True
     with np.errstate(all="ignore"):
@@ -62,20 +68,26 @@ def is_regular(null: Estimate, full: Estimate) -> bool:
     return True
 
 
-def _loses_parameters(null: Estimate, full: Estimate, shared: Values) -> bool:
-    """Say whether some parameter means nothing under the null: a bump's place, at height 0."""
-    likelihood, df = full.likelihood, full.n_params - null.n_params
-    extra = [v.name for v in likelihood.variables if v.role == "parameter" and v.name not in shared]
-    statuses = ((null.verdict.status[name], full.verdict.status[name]) for name in shared)
-    held = sum(int(np.sum((small == FIXED) & (large != FIXED))) for small, large in statuses)
-    if not extra:
-        return df > held > 0
-    with np.errstate(all="ignore"):
-        # Does one value of 0 turn the larger model into the null, although they differ by more?
-        for name in extra if df > held + 1 else ():
-            point = full.peak.params | shared | {name: np.zeros_like(full.peak.params[name])}
-            if point[name].size < df - held:
-                x = likelihood.coordinates(point)
-                if np.isfinite(x).all() and abs(likelihood.value(x) - null.peak.loglik) < 1e-6:
-                    return True
-    return False
+def _loses_a_parameter(null: Estimate, full: Estimate) -> bool:
+    """Say whether some parameter means nothing under the null: a bump's place, at height 0.
+
+    Wherever such a parameter is held, the larger model still fits as well as the null.
+    """
+    likelihood, summit, terrain = full.likelihood, full.peak.shape, full.examination.shape
+    space, floor = likelihood.space, null.peak.loglik - 0.05
+    errors = np.linalg.norm(terrain.axes, axis=1)
+    # An ordinary parameter has fallen far below the null at this distance.
+    reach = 3 * errors * (np.sqrt(max(2 * (terrain.value - floor), 0)) + 3)
+    for low, high in terrain.flat:
+        reach = np.maximum(reach, 20 * np.abs(high - low))
+    reach, basis = np.where(space.bounded, reach.clip(max=3), reach), summit.basis(space)
+
+    def fits(index: int, side: int) -> bool:
+        held = np.arange(space.size) == index
+        here = visit(likelihood, terrain.x + side * reach * held)
+        if here.value == -np.inf:
+            return False
+        return bfgs(likelihood, here, holding(basis, held), 30, 1e-4)[0].value > floor
+
+    candidates = np.flatnonzero(reach > 0)[:_MOST_PROBES]
+    return any(fits(index, -1) and fits(index, 1) for index in candidates)

@@ -19,7 +19,7 @@ _BATCH = 4
 # The leading peaks are the highest few, within this much log-likelihood of the best.
 _LEADERS, _MARGIN = 3, 10.0
 # Profiles look out for this many of the lower peaks.
-_RIVALS = 6
+_RIVALS = 300
 # So many starts must have reached the best peak.
 _CONFIRMATIONS = 3
 # No round begins after this many starts, or once the evaluations times their cost pass a few
@@ -53,7 +53,12 @@ class End:
 
 
 class Proposer(Protocol):
-    """What proposes starts. It counts the `evaluations` that it spends on screening them."""
+    """What proposes starts. It counts the `evaluations` that it spends on screening them.
+
+    It is not `resolved` if it saw more peaks than it could tell apart.
+    """
+
+    resolved: bool
 
     @property
     def evaluations(self) -> int: ...
@@ -129,6 +134,10 @@ class Search:
         budget = max(_WORK / cost, _LEAST_EVALUATIONS) + self.ends[0].evaluations
         quiet = Runner(runner.executor, progressbar=False)
 
+        def is_settled(count: int) -> bool:
+            # Among countless peaks, only one that stands far above the rest is convincing.
+            return self._is_settled(count) and (proposer.resolved or len(self._leaders()) <= 1)
+
         def goes_on() -> bool:
             spent = proposer.evaluations + sum(end.evaluations for end in self.ends)
             return len(self.ends) < most and bool(starts or (not settled and spent < budget))
@@ -141,9 +150,9 @@ class Search:
                 self.ends += quiet.map(
                     partial(self.climber.further, self.best(), heights), batch, ""
                 )
-            settled = self._is_settled(min(before, len(self.ends) // 2))
+            settled = is_settled(min(before, len(self.ends) // 2))
         # Where no other peak was ever seen, there is nothing to report.
-        return settled or len(self._peaks()) <= 1 or self._is_settled(before)
+        return settled or len(self._peaks()) <= 1 or is_settled(before)
 
     def best(self) -> Summit:
         """Return the highest summit; of equals the earliest, which is nearest the user's start."""
@@ -159,10 +168,12 @@ class Search:
         # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
         return min(equals, key=lambda s: (s.outcome == "stopped", s.outcome != "drifting"))
 
-    def rivals(self) -> list[End]:
-        """Return the other peaks that are high enough to matter to a confidence interval."""
+    def rivals(self, others: Sequence[Point]) -> list[Array]:
+        """Return the other peaks and points that are high enough to matter to an interval."""
+        points = [*(Point(end.x, end.value) for end in self._peaks()[1:]), *others]
         floor = self.best().value - _MARGIN / 2
-        return [end for end in self._peaks()[1 : 1 + _RIVALS] if end.value > floor]
+        high = {round(point.value, 3): point.x for point in points if point.value > floor}
+        return [high[value] for value in sorted(high, reverse=True)[:_RIVALS]]
 
     def _leaders(self) -> list[End]:
         """Return the first end on each leading peak, highest first."""

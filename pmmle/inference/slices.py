@@ -1,16 +1,20 @@
 """Cheap looks at a likelihood along one coordinate, from which starts are chosen."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from pmmle.inference.steps import SAME_HEIGHT, Point, rounding, visit
 from pmmle.likelihood import Array, Objective
 
-# A slice is resolved when each of its peaks has this many points, on average.
-_POINTS_PER_PEAK = 8
+# A slice begins with this many points. It is resolved when each slope has the second many.
+_FIRST_POINTS, _POINTS_PER_SLOPE = 21, 3
 # Thresholds are first tried at this many evenly spaced gaps.
-_FIRST_GAPS = 100
+_FIRST_GAPS, _MOST_GAPS = 100, 2000
+# A 95% interval holds the gaps that are no further below the best than this.
+_IN_INTERVAL = 1.93
 # A stretch of gaps is passed over if its chance to hold the highest is below exp(-this).
 _UNLIKELY = 10.0
 
@@ -31,29 +35,47 @@ def bends_down(objective: Objective, here: Point, way: Array) -> bool:
     return True
 
 
-def slice_peaks(
+class Slice(NamedTuple):
+    """The local maxima and minima along a coordinate, and whether the grid resolved them all."""
+
+    peaks: list[Point]
+    troughs: list[Point]
+    resolved: bool
+
+
+def slice_along(
     objective: Objective, x: Array, index: int, places: Callable[[Array], Array], most: int
-) -> list[Point]:
-    """Return the local maxima along one coordinate, but for the one at `x` itself.
+) -> Slice:
+    """Look along one coordinate, whose values `places` gives for shares of its range.
 
-    `places` maps shares of its range to the coordinate. The grid is doubled, up to `most` points,
-    for as long as it shows more peaks than it can resolve.
+    The grid is halved, up to `most` points, wherever it turns too often to be trusted.
     """
-    points, count = [visit(objective, x)], 8
-    shares = np.linspace(0, 1, count + 1)
-    while True:
-        points += [visit(objective, moved(x, index, place)) for place in places(shares)]
-        points.sort(key=lambda point: point.x[index])
-        peaks = [points[i] for i in local_maxima(np.array([point.value for point in points]))]
-        if count >= most or (count >= 16 and len(peaks) <= max(count // _POINTS_PER_PEAK - 1, 1)):
-            return [peak for peak in peaks if peak.x[index] != x[index]]
-        shares, count = (np.arange(count) + 0.5) / count, 2 * count
+    points: dict[float, Point] = {}
+    fresh = np.linspace(0, 1, _FIRST_POINTS)
+    while len(fresh) and len(points) < most:
+        for share, place in zip(fresh.tolist(), places(fresh), strict=True):
+            points[share] = visit(objective, moved(x, index, place))
+        shares = np.array(sorted(points))
+        values = np.array([points[share].value for share in shares])
+        maxima, minima = _local_maxima(values), _local_maxima(-values)
+        turns = np.sort(np.concatenate([maxima, minima]))
+        turns = turns[(turns > 0) & (turns < len(values) - 1)]
+        coarse = np.zeros(len(shares) - 1, dtype=bool)
+        for first, last in pairwise(turns):
+            if last - first < _POINTS_PER_SLOPE:
+                coarse[max(first - 2, 0) : last + 2] = True
+        coarse &= np.diff(shares) > 1e-9
+        fresh = (shares[:-1] + np.diff(shares) / 2)[coarse][: most - len(points) + 1]
+    # The peak at `x` itself is known.
+    own = np.abs(np.array([points[share].x[index] for share in shares]) - x[index]).argmin()
+    peaks = [points[shares[place]] for place in maxima if abs(place - own) > 1]
+    troughs = [points[shares[place]] for place in minima if place in turns]
+    return Slice(peaks, troughs, not coarse.any())
 
 
-def local_maxima(values: Array) -> Array:
+def _local_maxima(values: Array) -> Array:
     """Return the position of the highest value in each rise and fall that is more than noise."""
-    padded = np.concatenate([[-np.inf], values, [-np.inf]])
-    steps = np.nan_to_num(np.diff(padded))
+    steps = np.nan_to_num(np.diff(np.concatenate([[-np.inf], values, [-np.inf]])))
     real = np.flatnonzero(np.abs(steps) > SAME_HEIGHT)
     turns = np.flatnonzero((steps[real[:-1]] > 0) & (steps[real[1:]] < 0))
     stretches = zip(real[turns], real[turns + 1], strict=True)
@@ -64,7 +86,8 @@ def highest_gaps(profile: Callable[[int], Point], count: int) -> list[Point]:
     """Return points of a threshold's profile over `count` gaps between data, highest first.
 
     From gap to gap the profile moves like a random walk. A stretch between two gaps that were tried
-    is split while such a walk, tied at both ends, could pass the highest value yet.
+    is split while such a walk, tied at both ends, could pass the highest value yet, or widen
+    the confidence interval.
     """
     tried = np.unique(np.linspace(0, count - 1, _FIRST_GAPS).round().astype(int))
     points = {gap: profile(gap) for gap in tried.tolist()}
@@ -77,8 +100,15 @@ def highest_gaps(profile: Callable[[int], Point], count: int) -> list[Point]:
         squares = (np.diff(values) ** 2 / widths)[near]
         variance = squares[np.isfinite(squares)].sum() / max(len(squares), 1)
         falls = np.nan_to_num(values[top] - values, nan=1e100, posinf=1e100)
-        open_ = (widths > 1) & ~(2 * falls[1:] * falls[:-1] > _UNLIKELY * variance * widths)
-        if not open_.any():
+        inside = falls <= _IN_INTERVAL
+        is_outer = ~(
+            np.maximum.accumulate(inside)[:-1] & np.maximum.accumulate(inside[::-1])[-2::-1]
+        )
+        near_end, far_end = (
+            np.maximum(f - _IN_INTERVAL * is_outer, 0) for f in (falls[:-1], falls[1:])
+        )
+        open_ = (widths > 1) & (2 * near_end * far_end <= _UNLIKELY * variance * widths)
+        if not open_.any() or len(points) > _MOST_GAPS:
             return sorted(points.values(), key=lambda point: -point.value)
         # The most promising stretches go first, since they raise the bar for the rest.
         promise = np.where(open_, falls[1:] * falls[:-1] / widths, np.inf)

@@ -259,8 +259,19 @@ def _axes_from_scores(likelihood: Likelihood, summit: Summit) -> Array | None:
         products = likelihood.score_products(summit.x, units)
     except InputError:
         return None
-    sizes = np.sqrt(products.diagonal())
-    strengths, turn = np.linalg.eigh(np.nan_to_num(products / sizes / sizes[:, None]))
-    if not strengths.min() > 1e-12:
-        return None
-    return np.asarray(units / sizes @ turn / np.sqrt(strengths))
+    # A smooth coordinate does have a curvature, which a few rows give far better than their scores.
+    smooth, mixed = (
+        (summit.curvature.directions.any(axis=1) & (summit.curvature.diagonal > 0))[free],
+        products.copy(),
+    )
+    scale = summit.curvature.scale
+    mixed[:, smooth] = units.T @ information(
+        likelihood, summit.x, summit.gradient, units[:, smooth], scale
+    )
+    mixed[smooth] = mixed[:, smooth].T
+    for matrix in mixed, products:
+        sizes = np.sqrt(matrix.diagonal())
+        strengths, turn = np.linalg.eigh(np.nan_to_num(matrix / sizes / sizes[:, None]))
+        if strengths.min() > 1e-12:
+            return np.asarray(units / sizes @ turn / np.sqrt(strengths))
+    return None

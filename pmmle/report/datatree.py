@@ -109,4 +109,7 @@ def _approximate_draws(estimate: Estimate, draws: int, rng: np.random.Generator)
             np.isin(status, [UNBOUNDED, UNIDENTIFIED]), np.nan, estimate.peak.params[name]
         )
         sample[name] = np.where(status == OK, [point[name] for point in points], still)
+    for variable in estimate.likelihood.variables:
+        if variable.is_integer:
+            sample[variable.name] = sample[variable.name].round()
     return sample

@@ -11,8 +11,9 @@ from pmmle.errors import InputError
 def destination(path: str | os.PathLike[str]) -> Path:
     """Return the file that `path` stands for, or refuse what a new file must not replace."""
     given = Path(path).expanduser()
-    if given.exists() and not given.is_file():
-        kind = "a folder" if given.is_dir() else "a pipe, a socket or a device"
+    is_folder = given.is_dir() or os.fspath(path).endswith(("/", os.sep))
+    if is_folder or (given.exists() and not given.is_file()):
+        kind = "a folder" if is_folder else "a pipe, a socket or a device"
         raise InputError(f"{path} is {kind}. Give the name of an ordinary file to write.")
     target = given.resolve()
     if not target.parent.is_dir():

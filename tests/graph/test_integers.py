@@ -36,6 +36,15 @@ def test_a_binomials_size():
     assert fit.simulate()["y"].max() <= fit.params["N"]
 
 
+def test_a_tie_between_two_sizes_is_mentioned():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("N", 1, 100), 0.5, observed=6)
+    fit = pmmle.fit(model)
+    assert (fit.params["N"], fit.starts["loglik"].max()) == (11, fit.loglik)
+    assert "N = 12 fits equally well" in repr(fit)
+    assert (fit.to_datatree(draws=5).posterior["N"] % 1 == 0).all()
+
+
 def test_capture_and_recapture():
     with pm.Model() as model:
         pm.HyperGeometric("marked", pm.DiscreteUniform("N", 100, 5000), 70, 50, observed=13)

@@ -67,6 +67,17 @@ def test_a_frequency_is_the_best_of_a_fine_grid(seed):
     assert pmmle.fit(declared(pitfalls.sine, seed)).loglik == approx(best_sine(seed, 5), abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", [1, *(pytest.param(k, marks=pytest.mark.slow) for k in (0, 2, 3))])
+def test_a_period_is_found_where_its_peaks_crowd_together(seed):
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, 40, 40))
+    y = rng.normal(2 * np.sin(2 * np.pi / 2.7 * t + 1), 0.4)
+    with pm.Model() as model:
+        angle = 2 * np.pi / pm.Uniform("period", 1, 50) * t + pm.Uniform("phase", 0, 2 * np.pi)
+        pm.Normal("y", pm.HalfNormal("height", 5) * pt.sin(angle), pm.HalfNormal("s"), observed=y)
+    assert pmmle.fit(model).params["period"] == approx(2.7, abs=0.02)
+
+
 def test_a_search_that_ends_while_peaks_still_appear_says_so_first(tmp_path):
     with pytest.warns(pmmle.FitWarning, match="^A higher peak may exist: after 12 starts"):
         fit = pmmle.fit(declared(pitfalls.sine, 0, highest=50_000), starts=12)
@@ -94,6 +105,19 @@ def test_a_jump_lies_in_the_best_gap(seed, rows, order):
     assert (fit.loglik, fit.n_params, fit.converged) == (approx(loglik), 4, True)
     assert fit.params["c"] == approx(cuts[gap : gap + 2].mean(), abs=1e-5)
     assert "redundant" not in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("ignore:Unidentified")
+@pytest.mark.parametrize(
+    ("seed", "rows"), [(5, 100), pytest.param(1, 1000, marks=pytest.mark.slow)]
+)
+def test_a_jumps_interval_spans_every_gap_within_the_cutoff(seed, rows):
+    x, y = pitfalls.jump_data(seed, rows)
+    cuts = np.sort(x)
+    profile = np.array([least_squares([np.c_[np.ones(rows), x > c]], y)[0] for c in cuts[:-1]])
+    inside = np.flatnonzero(2 * (profile.max() - profile) < 3.841459)
+    limits = pmmle.fit(declared(pitfalls.jump, seed, rows)).confint("c").loc["c"]
+    assert limits.tolist() == approx(cuts[[inside[0], inside[-1] + 1]], abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Unidentified")
@@ -207,6 +231,27 @@ def test_a_parameter_that_the_null_loses_rules_out_chi_squared():
     for null in pmmle.fit(model, fixed={"h": 0}), pmmle.fit(noise):
         assert pmmle.lr_test(null, full, draws=2).method == "bootstrap"
     assert pmmle.lr_test(pmmle.fit(model, fixed={"h": -1}), full).method == "chi2"
+
+
+@pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
+@pytest.mark.parametrize(
+    ("mean", "method"),
+    [
+        (lambda x, n: pt.switch(x > pm.Uniform("c", 0, 10), n("a1"), n("a2")), "bootstrap"),
+        (lambda x, n: n("m") + n("b") * pt.sin(pm.Uniform("w", 0.5, 3) * x), "bootstrap"),
+        (lambda x, n: n("m") + n("b") * x + n("c") * x**2, "chi2"),
+    ],
+)
+def test_that_holds_however_the_larger_model_is_written(mean, method):
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(0, 10, 30), rng.normal(size=30)
+
+    def fitted(mean):
+        with pm.Model():
+            pm.Normal("y", mean(x, pm.Normal), pm.HalfNormal("s"), observed=y)
+            return pmmle.fit()
+
+    assert pmmle.lr_test(fitted(lambda x, n: n("a")), fitted(mean), draws=2).method == method
 
 
 def slice_of_cases():

@@ -230,6 +230,16 @@ def test_an_angles_interval_goes_round_the_circle(prior, turns):
     )
 
 
+def test_an_angle_in_degrees_and_what_is_derived_from_it():
+    def prior():
+        return pm.Deterministic("radians", pm.Uniform("mu", -180, 180) * np.pi / 180)
+
+    fit, limits = pmmle.fit(declared(pitfalls.angles, prior)), np.array([-3.34957, -2.88557])
+    assert fit.confint("mu").loc["mu"].tolist() == approx(np.degrees(limits), abs=1e-3)
+    simulated = fit.confint("radians", method="bootstrap", draws=100)
+    assert simulated.loc["radians"].tolist() == approx(limits, abs=0.1)
+
+
 @pytest.mark.slow
 def test_an_angles_posterior_is_summarised_on_the_circle():
     fit = pmmle.fit(declared(pitfalls.angles))

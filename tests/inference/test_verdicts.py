@@ -83,6 +83,38 @@ def test_a_flat_top_across_two_coefficients():
     assert (fit.params["a"], fit.params["treated"], fit.n_params) == approx((4, 12, 3))
 
 
+def test_the_whole_range_of_a_flat_top_in_two_directions():
+    treated, y = np.arange(8) >= 4, [1, 2, 6, 9, 11, 12, 15, 20]
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("a") + pm.Normal("b") * treated, pm.HalfNormal("s"), observed=y)
+    with pytest.warns(pmmle.FitWarning, match="a between 2 and 6, b between 6 and 13"):
+        fit = pmmle.fit(model)
+    assert (fit.params["a"], fit.params["b"], fit.n_params) == approx((4, 9.5, 3), abs=1e-4)
+
+
+@pytest.mark.parametrize("rows", [5, 21])
+def test_a_median_of_an_odd_number(rows):
+    y = np.random.default_rng(rows).laplace(size=rows)
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("mu"), pm.HalfNormal("b"), observed=y)
+    fit, b = pmmle.fit(model), np.abs(y - np.median(y)).mean()
+    assert fit.se["b"] == approx(b / rows**0.5, rel=0.03)
+    limits = fit.confint()
+    for ratio in limits.loc["b"] / b:
+        assert 2 * rows * (np.log(ratio) + 1 / ratio - 1) == approx(CUTOFF, abs=2e-3)
+    for mu in limits.loc["mu"]:
+        assert 2 * rows * np.log(np.abs(y - mu).mean() / b) == approx(CUTOFF, abs=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Boundary")
+def test_a_test_at_an_edge_set_by_the_data_is_simulated():
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.HalfNormal("top"), observed=[1, 2, 3, 2.5, 0.3])
+    null, full = pmmle.fit(model, fixed={"top": 3.3}), pmmle.fit(model, starts=1)
+    test = pmmle.lr_test(null, full, draws=99)
+    assert (test.method, test.p_value) == ("bootstrap", approx((3 / 3.3) ** 5, abs=0.15))
+
+
 def test_an_edge_set_by_the_data_has_two_degrees_of_freedom():
     fit, top = fit_warning(pitfalls.uniform_top, "Boundary: theta"), pitfalls.UNIFORM.max()
     # The largest of n values lies above 0.05 ** (1 / n) of the range with probability 0.95.

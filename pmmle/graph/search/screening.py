@@ -14,7 +14,7 @@ from pmmle.graph.search.subsets import subset_fits
 from pmmle.graph.search.thresholds import Threshold
 from pmmle.inference.maximiser import Counted, Summit
 from pmmle.inference.search import End, Proposal
-from pmmle.inference.slices import bends_down, highest_gaps, slice_peaks
+from pmmle.inference.slices import bends_down, highest_gaps, slice_along
 from pmmle.inference.steps import SAME_HEIGHT, Point, bfgs, holding, visit
 from pmmle.likelihood import Array
 
@@ -28,7 +28,15 @@ _MOST_SLICES, _MOST_CHOSEN = 12, 3
 
 
 class Screen:
-    """Proposes the starts of each round."""
+    """Proposes the starts of each round.
+
+    Attributes
+    ----------
+    resolved : bool
+        False once a slice had more peaks than it could tell apart.
+    gaps : list of points
+        The profiles of the thresholds.
+    """
 
     def __init__(self, likelihood: ModelLikelihood, first: Array, rng: np.random.Generator) -> None:
         self.likelihood, self.first, self.rng = likelihood, first, rng
@@ -39,6 +47,7 @@ class Screen:
             int(np.clip(most * cheapness, least, most)) for least, most in (_STARTS, _SLICE_POINTS)
         )
         self._sliced: list[float] = []
+        self.resolved, self.gaps = True, list[Point]()
 
     @property
     def evaluations(self) -> int:
@@ -53,17 +62,21 @@ class Screen:
         """Look along lines through a peak not yet used, at fits to few rows, and far and wide."""
         ranges = Ranges.of(self.space, self.likelihood.program.prior_draws, best.x)
         concave = self._concave(best)
-        points: list[Point] = []
+        proposals: list[Proposal] = []
         if fresh := [peak for peak in peaks if peak.value not in self._sliced]:
             self._sliced.append(fresh[0].value)
-            points += self._from_thresholds(best, fresh[0].x)
-            points += self._from_slices(
-                ranges, np.where(_lost(best), self.first, fresh[0].x), concave
+            likelihood, x = self.likelihood, fresh[0].x
+            thresholds = likelihood.program.thresholds.find(
+                likelihood.natural(x), list(likelihood.observed.values())
             )
+            proposals += self._from_thresholds(thresholds, best, x)
+            done = [j for t in thresholds for j in likelihood.program.parameters.blocks[t.name]]
+            idle = concave | np.isin(np.arange(len(x)), done)
+            proposals += self._from_slices(ranges, np.where(_lost(best), self.first, x), idle)
         if not concave[~self.space.bounded].all():
-            points += _highest(subset_fits(self.likelihood, self.objective, best, self.rng))
-        scattered = islice(self._scattered(best, ranges, concave), self.size)
-        return [*(Proposal(point.x) for point in points), *scattered]
+            fits = subset_fits(self.likelihood, self.objective, best, self.rng)
+            proposals += [Proposal(point.x) for point in _highest(fits)]
+        return [*proposals, *islice(self._scattered(best, ranges, concave), self.size)]
 
     def _concave(self, best: Summit) -> Array:
         """Mask the coefficients along which, the rest being held, the likelihood is one hill."""
@@ -77,24 +90,30 @@ class Screen:
 
     # Lines through a peak
 
-    def _from_slices(self, ranges: Ranges, x: Array, concave: Array) -> list[Point]:
+    def _from_slices(self, ranges: Ranges, x: Array, idle: Array) -> list[Proposal]:
         order = [j for b in sorted(self.blocks, key=len) for j in self.rng.permutation(b).tolist()]
-        points = []
-        for index in islice((j for j in order if not concave[j]), _MOST_SLICES):
-            along = partial(slice_peaks, self.objective, x, index)
-            points += along(partial(ranges.places, index), self.resolution)
+        peaks, troughs = [], []
+        for index in islice((j for j in order if not idle[j]), _MOST_SLICES):
+            along = partial(slice_along, self.objective, x, index)
+            whole = along(partial(ranges.places, index), self.resolution)
+            peaks, self.resolved = peaks + whole.peaks, self.resolved and whole.resolved
+            if len(whole.troughs) > 2:
+                # A wave that fits worst would fit best, were its sign or its phase turned.
+                worst = min(whole.troughs, key=lambda point: point.value)
+                troughs += [Proposal(worst.x, np.arange(len(x)) == index)] * (worst.value > -np.inf)
             if not self.space.bounded[index]:
                 for column in self.rng.permutation(len(self._columns))[:3]:
-                    points += along(partial(np.quantile, self._columns[column]), 128)
-        return _highest(points)
+                    peaks += along(partial(np.quantile, self._columns[column]), 128).peaks
+        return [*(Proposal(point.x) for point in _highest(peaks)), *troughs]
 
-    def _from_thresholds(self, best: Summit, x: Array) -> Iterator[Point]:
-        likelihood = self.likelihood
-        observed = list(likelihood.observed.values())
-        for threshold in likelihood.program.thresholds.find(likelihood.natural(x), observed):
+    def _from_thresholds(
+        self, thresholds: list[Threshold], best: Summit, x: Array
+    ) -> Iterator[Proposal]:
+        for threshold in thresholds:
             profile = self._profile(threshold, best.basis(self.space), x)
             points = highest_gaps(profile, len(threshold.gaps))
-            yield from _highest(points)
+            self.gaps += points
+            yield from (Proposal(point.x) for point in _highest(points))
             x = points[0].x if points[0].value > -np.inf else x
 
     def _profile(self, threshold: Threshold, basis: Array, x: Array) -> Callable[[int], Point]:
@@ -111,7 +130,7 @@ class Screen:
             nearest = known[min(known, key=lambda other: abs(other - gap))]
             start = np.where(held, likelihood.coordinates(params | {name: values}), nearest)
             if (point := visit(self.objective, start)).value > -np.inf:
-                point = bfgs(self.objective, point, basis, 20, SAME_HEIGHT)[0]
+                point = bfgs(self.objective, point, basis, 30, 1e-7)[0]
             # A spread that collapses on the few rows of one side is no peak.
             if point.value == -np.inf or (x - point.x)[self.space.scales].max(initial=0) > 8:
                 return Point(start, -np.inf)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pmmle.graph.program import Program
 
 _QUIET = Runner(progressbar=False)
+_SPIKE = "This is the highest proper peak. Elsewhere the likelihood has an infinite spike."
 
 
 @np.errstate(all="ignore")
@@ -39,22 +40,27 @@ def search_model(
     search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
     # Even a concave likelihood's climb can stop short, and another start then helps.
     is_proved = program.has_single_peak and search.best().outcome != "stopped"
-    settled = True
+    screen, settled = Screen(likelihood, first, rng), True
     if len(first) and (likelihood.starts or 2 - is_proved) > 1:
-        screen = Screen(likelihood, first, rng)
         settled = search.run(screen, likelihood.starts, likelihood.cost, runner)
     best = search.best()
     peak = likelihood.peak_at(best)
     notes = _equal_peak(likelihood, peak, search.ends)
     # Where peaks have mirror images, a lower one may well be in the other image's labels.
-    is_symmetric = bool(notes) or has_mixture(program)
-    ends = [] if is_symmetric else search.rivals()
-    rivals = tuple(likelihood.within_one_turn(end.x, near=peak.shape.x) for end in ends)
+    rivals = [] if notes or has_mixture(program) else search.rivals(screen.gaps)
     if best.outcome == "converged" and any(end.outcome == "unbounded" for end in search.ends):
-        notes += (
-            "This is the highest proper peak. Elsewhere the likelihood has an infinite spike.",
-        )
-    return replace(peak, starts=search.records(), rivals=rivals, settled=settled, notes=notes)
+        notes += (_SPIKE,)
+    return replace(
+        peak,
+        # A start that reached the summit counts as having reached the whole number beside it.
+        starts=tuple(
+            replace(start, loglik=peak.loglik) if start.loglik == best.value else start
+            for start in search.records()
+        ),
+        rivals=tuple(likelihood.within_one_turn(x, near=peak.shape.x) for x in rivals),
+        settled=settled,
+        notes=peak.notes + notes,
+    )
 
 
 def _is_spurious(likelihood: ModelLikelihood, spike: Summit, peak: Summit) -> bool:
@@ -81,7 +87,9 @@ def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tup
         apart = (np.abs(x - best.x) > errors / 2) & (errors > 0)
         if not apart.any() or likelihood.value((x + best.x) / 2) > best.value - 1e-2:
             continue
-        if (other := likelihood.climb_from(x, best)).loglik > peak.loglik - 1e-6:
+        if (
+            other := likelihood.climb_from(likelihood.within_one_turn(x), best)
+        ).loglik > peak.loglik - 1e-6:
             return (
                 f"An equally high peak lies at {listing(_differing(likelihood, peak, other))}. "
                 "The data cannot choose between the two; a bound or initvals= can.",
