@@ -38,7 +38,7 @@ def imported(source):
     ("folders", "extras"),
     [
         (["pmmle"], ["dask", "polars"]),
-        (["tests", "benchmarks", "notebooks", "models"], ["dask", "dev"]),
+        (["tests", "benchmarks", "corpus", "notebooks", "models"], ["dask", "dev"]),
     ],
     ids=["package", "development"],
 )

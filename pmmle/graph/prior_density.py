@@ -73,7 +73,8 @@ def prior_range(
 def edge_between(logp: Tensor, compiler: Compiler) -> Callable[[Array, Array], Array | None]:
     """Return a function that finds where the density ends between a value inside and another.
 
-    It gives None if the other has density too, or if the density only underflows on the way.
+    It gives None if the other has density too, if the first has none, or if the density only
+    underflows on the way.
     """
     graph = (variable for variable in ancestors([logp]) if variable.owner)
     function = compiler(
@@ -85,7 +86,7 @@ def edge_between(logp: Tensor, compiler: Compiler) -> Callable[[Array, Array], A
         return rows if rows.shape == value.shape else np.full(value.shape, rows.all())
 
     def edge(inside: Array, outside: Array) -> Array | None:
-        if (beyond := has_density(outside)).all():
+        if (beyond := has_density(outside)).all() or not has_density(inside).all():
             return None
         first = inside
         for _ in range(80):

@@ -17,10 +17,11 @@ from pmmle.likelihood import Array, Values
 
 
 def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
-    outputs = replace_rng_nodes(list(outputs))
+    # The generators are replaced in place, so no other thread may do the same meanwhile.
     with without_c():
+        outputs = replace_rng_nodes(list(outputs))
         function = compile_random(inputs, outputs, mode=PYTHON_MODE, on_unused_input="ignore")
-    generators = find_rng_nodes(outputs)
+        generators = find_rng_nodes(outputs)
 
     def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:
         with without_c():

@@ -75,12 +75,11 @@ def test_the_plot_lays_the_profile_and_the_estimate_over_the_posterior():
 def test_a_failed_write_leaves_the_old_report_whole(comparison, tmp_path, monkeypatch):
     (tmp_path / "report.html").write_text("old")
 
-    def full_disk(path, text, **_):
-        path.write_bytes(b"half")
+    def full_disk(descriptor):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("pmmle.bayes.analysis.Analysis.full", lambda _: [])
-    monkeypatch.setattr(Path, "write_text", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         comparison.report(tmp_path / "report.html")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
