@@ -29,6 +29,4 @@ if __name__ == "__main__":
     for level in 0.05, 0.1, 0.25, 0.5:
         rejected = sum(p <= level + 1e-9 for p in p_values)
         low, high = stats.binom.interval(0.95, len(p_values), level)
-        print(
-            f"At {level:.0%}: {rejected} of {len(p_values)} rejected; {low:g} to {high:g} expected"
-        )
+        print(f"At {level:.0%}: {rejected} rejected, where {low:g} to {high:g} are expected")

@@ -29,6 +29,7 @@ def row(output, label):
     return next(line.split() for line in output.splitlines() if line.startswith(label))
 
 
+@pytest.mark.slow
 def test_four_answers_stand_side_by_side_and_the_report_is_written(folder, capsys):
     assert main(["right.py", "--report", "out.html"]) == 0
     output = capsys.readouterr().out
@@ -77,6 +78,7 @@ def test_a_report_that_cannot_or_must_not_be_written_is_refused_at_once(report, 
     assert (folder / "plain.py").read_text() == MODEL
 
 
+@pytest.mark.slow
 def test_a_posterior_in_another_order_than_the_formula_gets_its_own_table(
     folder, capsys, monkeypatch
 ):
@@ -106,6 +108,7 @@ def test_each_file_imports_its_own_neighbours(folder):
         assert main([str(home / "m.py"), "--no-bayes"]) == 0
 
 
+@pytest.mark.slow
 def test_several_files_share_a_report_and_one_failure_stops_no_other(folder, capsys):
     (folder / "empty.py").write_text("")
     assert main(["empty.py", "wrong.py", "right.py", "--no-bayes", "--report", "all.html"]) == 2
@@ -115,6 +118,7 @@ def test_several_files_share_a_report_and_one_failure_stops_no_other(folder, cap
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.slow
 def test_ctrl_c_stops_every_worker_and_leaves_the_old_report(folder):
     (folder / "slow.py").write_text("import time\nprint('began', flush=True)\ntime.sleep(600)")
     (folder / "old.html").write_text("old")

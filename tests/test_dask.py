@@ -84,6 +84,7 @@ MIXED = Independent({("x", "y"): Normal(), "visits": Poisson(), "pet": Categoric
         (Mixture(MIXED, 2), {"weights": "count"}),
     ],
 )
+@pytest.mark.slow
 def test_a_data_frame_gives_the_fit_in_memory(on_cluster, family, options):
     table = people()
     fit = pmmle.fit(family, with_empty_partitions(table), **options)
@@ -205,6 +206,7 @@ def test_an_executor_changes_nothing(client, kind):
     assert fit.starts.equals(expected.starts)
 
 
+@pytest.mark.slow
 def test_a_worker_that_stops_midway_changes_nothing(tmp_path):
     x = people(20_000)[["x", "y"]].dropna()
     dd.from_pandas(x, npartitions=6).to_parquet(tmp_path)

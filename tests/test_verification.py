@@ -55,6 +55,7 @@ def test_elements_and_labelled_values_are_matched_by_label():
     assert table["fit_agrees"].to_dict() == {"p[blue]": True}
 
 
+@pytest.mark.slow
 def test_components_may_come_in_any_order_but_must_stay_whole():
     groups = [np.array([0.0, 1.0, 2.0]), np.array([100.0, 102.0, 104.0, 106.0, 108.0])]
     with pm.Model() as model:

@@ -35,6 +35,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("family", "data"), CASES, ids=[repr(family) for family, _ in CASES])
+@pytest.mark.slow
 def test_exact_draws_and_nuts_agree(family, data, sample):
     fit = pmmle.fit(family, data)
     exact, nuts = pmmle.compare_bayes(fit), sample(fit, method="nuts", draws=250, tune=60, chains=1)

@@ -7,6 +7,9 @@ from scipy import stats
 
 import pmmle
 
+# Sampling compiles each model, which takes seconds.
+pytestmark = pytest.mark.slow
+
 GROUPS = np.array([[1.0, 3.0], [4.0, 6.0], [7.0, 9.0], [10.0, 12.0]])
 
 

@@ -72,6 +72,7 @@ def test_mixtures_reach_the_height_of_em(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.slow
 def test_mixtures_agree_with_em_up_to_the_order_of_components(name):
     file = run(name, 1)
     assert pmmle.verify(file["model"], file["formula"])["fit_agrees"].all()
@@ -105,6 +106,7 @@ def conjugate_means(name, file):
         "character_recognition",
     ],
 )
+@pytest.mark.slow
 def test_posterior_means_match_the_conjugate_formulas(name, sample):
     file = run(name, 1)
     fit = pmmle.fit(file["model"], progressbar=False)

@@ -12,6 +12,9 @@ from scipy import stats
 
 import pmmle
 
+# Sampling compiles each model, which takes seconds.
+pytestmark = pytest.mark.slow
+
 X = np.array([9.0, 10.0, 11.0])
 
 

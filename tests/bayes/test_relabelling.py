@@ -8,6 +8,9 @@ from scipy import stats
 
 import pmmle
 
+# Sampling compiles each model, which takes seconds.
+pytestmark = pytest.mark.slow
+
 
 def cluster(centre, size):
     return centre + stats.norm.ppf((np.arange(size) + 0.5) / size)

@@ -13,6 +13,9 @@ from scipy import sparse
 
 import pmmle
 
+# Sampling compiles each model, which takes seconds.
+pytestmark = pytest.mark.slow
+
 MARKUP = "<b>$x^$</b><script>document.title='run'</script>"
 rng = np.random.default_rng(0)
 

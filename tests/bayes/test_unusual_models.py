@@ -13,7 +13,7 @@ from scipy import stats
 import pmmle
 
 Y = np.random.default_rng(0).normal(3, 1, 30)
-pytestmark = pytest.mark.filterwarnings("ignore:Do not trust:pmmle.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Do not trust:pmmle.FitWarning")]
 
 
 def located(mean=lambda mu: mu, y=Y):
@@ -22,7 +22,6 @@ def located(mean=lambda mu: mu, y=Y):
     return model
 
 
-@pytest.mark.slow
 def test_partly_fixed_variables_with_dims(sample):
     with pm.Model(coords={"k": list("abc"), "row": range(2)}) as model:
         ones = pmd.as_xtensor(np.ones(3), dims=("k",))

@@ -149,6 +149,7 @@ def test_weights_equal_repeated_rows(classifier, X):
     [*MERGEABLE[1:4], (Classifier(Mixture(Normal(), 2), smoothing=0.1, starts=3), IRIS[:, :2])],
     ids=[*IDS[1:4], "Mixture"],
 )
+@pytest.mark.slow
 def test_dask_arrays_equal_memory(classifier, X):
     lazy = da.from_array(X, chunks=((60, 0, 90), -1))
     fitted = clone(classifier).fit(lazy, da.from_array(SPECIES, chunks=70))

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Boundary")
 
 
 @pytest.mark.reference("latent_class", "gaussian_mixture", "count_mixture", "mvn_missing")
+@pytest.mark.slow
 def test_the_defaults_reach_the_maximum_for_every_seed(case):
     logliks = [fit_family(case, random_seed=seed).loglik for seed in range(20)]
     assert_allclose(logliks, case["loglik"], rtol=0, atol=1e-6)

@@ -104,6 +104,7 @@ def test_the_bootstrap_follows_the_sampling_distribution(fit):
     assert limits.iloc[:3].to_numpy() == approx(wald, abs=0.3 * float(fit.se["b"].max()))
 
 
+@pytest.mark.slow
 def test_intervals_cover_at_their_nominal_rate():
     rng, covered = np.random.default_rng(1), []
     for _ in range(400):
@@ -114,6 +115,7 @@ def test_intervals_cover_at_their_nominal_rate():
     assert stats.binomtest(sum(covered), 400, 0.95).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_intervals_of_a_pymc_model_cover_at_their_nominal_rate():
     from pmmle.inference.estimate import Estimate
     from pmmle.result import estimate_of

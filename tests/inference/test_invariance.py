@@ -30,6 +30,7 @@ BASE = robust_line(X, Y)
 @given(SCALES, SCALES, st.permutations("abs"))
 @example(1e-9, 1e9, "sba")
 @example(1e9, 1e-9, "bas")
+@pytest.mark.slow
 def test_rescaling_and_reordering(x_unit, y_unit, order):
     fit = robust_line(X * x_unit, Y * y_unit, order)
     for name, unit in ("a", y_unit), ("b", y_unit / x_unit), ("s", y_unit):
@@ -42,6 +43,7 @@ def test_rescaling_and_reordering(x_unit, y_unit, order):
 @given(SCALES, st.sampled_from([-1, 1]), st.booleans())
 @example(1e9, 1, True)
 @example(1e9, -1, False)
+@pytest.mark.slow
 def test_shifting(offset, sign, of_predictor):
     shift = sign * offset
     fit = robust_line(X + shift * of_predictor, Y + shift * (not of_predictor))
