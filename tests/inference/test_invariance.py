@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx

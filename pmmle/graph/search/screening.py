@@ -92,7 +92,8 @@ class Screen:
 
     def _from_slices(self, ranges: Ranges, x: Array, idle: Array) -> list[Proposal]:
         order = [j for b in sorted(self.blocks, key=len) for j in self.rng.permutation(b).tolist()]
-        peaks, troughs = [], []
+        peaks: list[Point] = []
+        troughs: list[Proposal] = []
         for index in islice((j for j in order if not idle[j]), _MOST_SLICES):
             along = partial(slice_along, self.objective, x, index)
             whole = along(partial(ranges.places, index), self.resolution)
