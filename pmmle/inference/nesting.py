@@ -25,47 +25,43 @@ def same_data(one: Likelihood, other: Likelihood) -> bool:
     return all(left == right for left, right in zip(ours, theirs, strict=False))
 
 
+@np.errstate(all="ignore")
 def is_regular(null: Estimate, full: Estimate) -> bool:
     """Say whether the likelihood ratio of the two has its textbook distribution."""
-    if not full.likelihood.has_inside(null.likelihood):
+    if not full.likelihood.has_inside(null.likelihood) or _lies_on_an_edge(null, full):
         return False
-    likelihood, theirs = full.likelihood, null.peak.params
+    if full.peak.shape is None:
+        return True
+    # At an edge that the data set, the deviance has more degrees of freedom.
+    if full.examination.shape.walls.size:
+        return False
+    return full.n_params == null.n_params + 1 or not _loses_a_parameter(null, full)
+
+
+def _lies_on_an_edge(null: Estimate, full: Estimate) -> bool:
+    likelihood, theirs, bounded = full.likelihood, null.peak.params, full.likelihood.space.bounded
+    if not bounded.any():
+        return False
     own = {v.name: full.peak.params[v.name] for v in likelihood.variables if v.role == "parameter"}
     shared = {n: theirs[n] for n in own if n in theirs and np.shape(theirs[n]) == np.shape(own[n])}
-    if full.peak.shape is not None:
-        with np.errstate(all="ignore"):
-            # At an edge that the data set, the deviance has more degrees of freedom.
-            if full.examination.shape.walls.size or (
-                full.n_params > null.n_params + 1 and _loses_a_parameter(null, full)
-            ):
-                return False
-    if not likelihood.space.bounded.any():
-        return True
-    with np.errstate(all="ignore"):
-        x = likelihood.coordinates(full.peak.params | shared)
-        # Either the null fixes a value on an edge of the larger model...
-        on_edge = likelihood.space.bounded & (np.abs(x) >= SATURATED)
-        moved = likelihood.natural(np.where(on_edge, 0.0, x))
-        for name, values in shared.items():
-            held = (null.verdict.status[name] == FIXED) & (full.verdict.status[name] != FIXED)
-            if on_edge.any() and (held & ~np.isclose(moved[name], values, rtol=1e-9, atol=0)).any():
-                return False
-        # ...or it is the limit as a parameter that only the larger one has runs to an end.
-        before = likelihood.natural(x)
-        for index in (
-            np.flatnonzero(likelihood.space.bounded)[:_MOST_PROBES]
-            if len(shared) < len(own)
-            else []
-        ):
-            for end in min(x[index], 0) - 20, max(x[index], 0) + 12:
-                far = np.where(np.arange(len(x)) == index, end, x)
-                after = likelihood.natural(far)
-                only_extra = all(
-                    np.allclose(after[n], before[n], rtol=1e-9, atol=0) for n in shared
-                )
-                if only_extra and abs(likelihood.value(far) - null.peak.loglik) < 0.02:
-                    return False
-    return True
+    x = likelihood.coordinates(full.peak.params | shared)
+    # Either the null fixes a value on an edge of the larger model...
+    on_edge = bounded & (np.abs(x) >= SATURATED)
+    moved = likelihood.natural(np.where(on_edge, 0.0, x))
+    for name, values in shared.items():
+        held = (null.verdict.status[name] == FIXED) & (full.verdict.status[name] != FIXED)
+        if on_edge.any() and (held & ~np.isclose(moved[name], values, rtol=1e-9, atol=0)).any():
+            return True
+    # ...or it is the limit as a parameter that only the larger one has runs to an end.
+    before = likelihood.natural(x)
+    for index in np.flatnonzero(bounded)[:_MOST_PROBES] if len(shared) < len(own) else []:
+        for end in min(x[index], 0) - 20, max(x[index], 0) + 12:
+            far = np.where(np.arange(len(x)) == index, end, x)
+            after = likelihood.natural(far)
+            only_extra = all(np.allclose(after[n], before[n], rtol=1e-9, atol=0) for n in shared)
+            if only_extra and abs(likelihood.value(far) - null.peak.loglik) < 0.02:
+                return True
+    return False
 
 
 def _loses_a_parameter(null: Estimate, full: Estimate) -> bool:

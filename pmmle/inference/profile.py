@@ -166,7 +166,9 @@ class Profiler:
         guess = np.linalg.norm(row @ np.hstack([np.nan_to_num(terrain.axes), terrain.walls]))
         loose = np.linalg.norm(row @ np.hstack([terrain.level, terrain.running]))
         if loose > 1e-4 * np.linalg.norm(row @ terrain.inside):
-            return float(max(min(loose, abs(value) or loose), 0.1 * abs(value)))
+            # A first step that is too long costs a few halvings. One far too short finds no limit.
+            size = max(abs(value), 1e-3 * min(float(loose), 1.0))
+            return float(max(min(loose, size), 0.1 * size))
         if (row * terrain.ends).any():
             index = int(np.abs(row * terrain.ends).argmax())
             here = Point(terrain.x, terrain.value)

@@ -136,8 +136,9 @@ def test_two_jumps():
 
 
 @pytest.mark.filterwarnings("ignore:Boundary")
-def test_a_broken_stick():
-    rng = np.random.default_rng(5)
+@pytest.mark.parametrize("seed", [5, 6])
+def test_a_broken_stick(seed):
+    rng = np.random.default_rng(seed)
     x = rng.uniform(0, 10, 40)
     y = rng.normal(0.4 * np.maximum(x - 7, 0))
     with pm.Model() as model:

@@ -121,6 +121,17 @@ def test_an_edge_set_by_the_data_has_two_degrees_of_freedom():
     assert fit.confint().loc["theta"].tolist() == approx([top, 1.1616 * top], rel=1e-4)
 
 
+def test_a_ridge_through_zero_still_has_limits():
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("centre"), pm.HalfNormal("scale"), observed=[-5, 5])
+    with pytest.warns(pmmle.FitWarning, match="Unidentified: centre"):
+        fit = pmmle.fit(model)
+    # Beyond the data, the best scale is the root of centre² − 25.
+    for centre in fit.confint("centre").loc["centre"]:
+        profile = stats.cauchy.logpdf([-5, 5], centre, np.sqrt(centre**2 - 25)).sum()
+        assert 2 * (fit.loglik - profile) == approx(CUTOFF, abs=1e-3)
+
+
 def test_a_limit_of_the_likelihoods_own_has_one():
     with pm.Model() as model:
         pm.Poisson("y", pm.Normal("mu", 1), observed=[0, 0, 0, 0])
