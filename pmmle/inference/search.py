@@ -172,7 +172,7 @@ class Search:
         """Return the other peaks and points that are high enough to matter to an interval."""
         points = [*(Point(end.x, end.value) for end in self._peaks()[1:]), *others]
         floor = self.best().value - _MARGIN / 2
-        high = {round(point.value, 3): point.x for point in points if point.value > floor}
+        high = {round(point.value, 5): point.x for point in points if point.value > floor}
         return [high[value] for value in sorted(high, reverse=True)[:_RIVALS]]
 
     def _leaders(self) -> list[End]:
