@@ -341,7 +341,11 @@ class Fit:
         write(path, self._estimate, self._tables)
 
     def _measures(self) -> dict[str, float]:
-        return {"loglik": self.loglik, "aic": self.aic, "bic": self.bic} | self._estimate.criteria
+        measures = {"loglik": self.loglik, "aic": self.aic, "bic": self.bic}
+        measures |= self._estimate.criteria
+        return (
+            measures | {"icl": math.nan} if "icl" in measures and not self.converged else measures
+        )
 
     def _page(self) -> list[Block]:
         from pmmle.report.fit_page import fit_page

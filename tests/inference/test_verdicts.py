@@ -55,7 +55,11 @@ def test_a_tail_that_becomes_a_wall_leaves_no_standard_error():
     assert fit.summary().loc["nu"].tolist() == [approx(nu), approx(nu / 8**0.5, rel=1e-4), "ok"]
 
 
-@pytest.mark.parametrize("law", [pm.Gamma, pm.Beta, pm.Weibull])
+def gamma_by_moments(name, mu, sigma, observed):
+    return pm.Gamma(name, mu=mu, sigma=sigma, observed=observed)
+
+
+@pytest.mark.parametrize("law", [pm.Gamma, pm.Beta, pm.Weibull, gamma_by_moments])
 def test_a_value_of_infinite_density_is_refused_by_row(law):
     with pm.Model() as model:
         law("y", pm.HalfNormal("alpha"), pm.HalfNormal("beta"), observed=[0.2, 0, 0.5, 0.3])

@@ -23,7 +23,7 @@ def feasible_start(likelihood: ModelLikelihood, x: Array, rng: np.random.Generat
 
     They must be so around it too. A gamma density at 0 is finite only for a shape of exactly 1.
     """
-    nearby = x + 1e-9 * (1 + np.abs(x))
+    nearby = x + np.random.default_rng(0).uniform(1e-9, 2e-9, len(x)) * (1 + np.abs(x))
     if min(visit(likelihood, point).value for point in (x, nearby)) > -np.inf:
         return x
     _refuse_missing_predictors(likelihood)
