@@ -72,7 +72,7 @@ def measure(side, work):
     import arviz  # noqa: F401
     import pymc as pm
 
-    import pmmle.graph.solve
+    import pmmle.graph.solving
 
     with pm.Model() as model:
         (SMALL | LARGE | WIDE)[work](pm, np.random.default_rng(7))

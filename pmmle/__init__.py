@@ -3,27 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pmmle.errors import FitError, FitWarning, InputError
+from pmmle.core.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from pmmle.bayes import compare_bayes
-    from pmmle.classifier import Classifier
+    from pmmle.estimators.classifier import Classifier
     from pmmle.families import (
         Bernoulli,
         Binomial,
         Categorical,
         Exponential,
         Independent,
-        Mixture,
         Multinomial,
         MvNormal,
         Normal,
         Poisson,
-        em_steps,
     )
     from pmmle.fitting import fit
-    from pmmle.graph.flatten import flat
+    from pmmle.graph.flat_priors import flat
     from pmmle.graph.from_family import to_pymc
+    from pmmle.mixtures.mixture import Mixture
+    from pmmle.mixtures.solving import em_steps
     from pmmle.result import Fit, load
     from pmmle.selection import compare, lr_test
     from pmmle.verification import verify
@@ -57,12 +57,14 @@ __all__ = [
 
 # Names load on first use, so that fitting a family imports neither PyMC nor scikit-learn.
 _HOMES = {
-    "Classifier": "classifier",
+    "Classifier": "estimators.classifier",
+    "Mixture": "mixtures.mixture",
+    "em_steps": "mixtures.solving",
     "Fit": "result",
     "compare": "selection",
     "compare_bayes": "bayes",
     "fit": "fitting",
-    "flat": "graph.flatten",
+    "flat": "graph.flat_priors",
     "load": "result",
     "lr_test": "selection",
     "to_pymc": "graph.from_family",

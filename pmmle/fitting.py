@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.errors import InputError
+from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.errors import InputError
+from pmmle.core.executors import Runner
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED
-from pmmle.parallel import Runner, generator
 from pmmle.result import Fit
 
 
@@ -99,7 +99,7 @@ def fit(
     }
 
     if _is_family(model):
-        from pmmle.families import solve_family
+        from pmmle.mixtures.solving import solve_family
 
         _refuse(for_models, "a family", "Give it known parameters, as in pmmle.Normal(sigma=1).")
         if data is None:
@@ -107,8 +107,8 @@ def fit(
         likelihood, peak = solve_family(model, data, weights=weights, **search)
         estimate, due = Estimate(likelihood, peak, runner), likelihood.verdict_due(peak)
     else:
-        from pmmle.graph.snapshot import resolve_model
-        from pmmle.graph.solve import solve_model
+        from pmmle.graph.backend.models import resolve_model
+        from pmmle.graph.solving import solve_model
 
         model = resolve_model(model)
         _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")
@@ -125,7 +125,7 @@ def _is_family(candidate: Any) -> bool:
             f"pmmle.fit got the class {candidate.__name__}. Pass a PyMC model, or an instance of a "
             "pmmle family, such as pmmle.Normal()."
         )
-    return any(kind.__module__.startswith("pmmle.families") for kind in type(candidate).__mro__)
+    return any(kind.__module__ == "pmmle.families.base.family" for kind in type(candidate).__mro__)
 
 
 def _refuse(arguments: Mapping[str, Any], route: str, remedy: str) -> None:

@@ -10,10 +10,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pmmle.errors import InputError
+from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED, Array, Values
-from pmmle.parallel import generator
 from pmmle.report.datatree import as_datatree, labelled
 from pmmle.storage.tables import Tables
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from pmmle.report.page import Block
+    from pmmle.report.page import PagePart
 
 type Names = str | Sequence[str] | None
 
@@ -347,7 +347,7 @@ class Fit:
             measures | {"icl": math.nan} if "icl" in measures and not self.converged else measures
         )
 
-    def _page(self) -> list[Block]:
+    def _page(self) -> list[PagePart]:
         from pmmle.report.fit_page import fit_page
 
         return fit_page(self._estimate, self._measures())

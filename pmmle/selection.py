@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmmle.errors import FitError, InputError, unknown_name
+from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.errors import FitError, InputError, unknown_name
 from pmmle.inference.bootstrap import replicate_ratios
 from pmmle.inference.nesting import is_regular, same_data
-from pmmle.likelihood import DEFAULT_SEED
 from pmmle.result import Fit, estimate_of
 
 if TYPE_CHECKING:

@@ -13,12 +13,14 @@ from pmmle.bayes.evaluator import quickly
 from pmmle.bayes.model_subject import ModelSubject
 from pmmle.bayes.subject import completed, moved_to
 from pmmle.bayes.symmetry import Symmetry
-from pmmle.errors import InputError
+from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import Variable
 from pmmle.fitting import fit
-from pmmle.graph.flatten import flat
+from pmmle.graph.flat_priors import flat
 from pmmle.inference.elements import Elements, find_element
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED, Array, Values, Variable
 from pmmle.result import Fit, estimate_of
 
 type Formula = Mapping[Any, Any] | Callable[[], Mapping[Any, Any]]

@@ -11,11 +11,13 @@ from pmmle.bayes import checks
 from pmmle.bayes.posterior import Posterior
 from pmmle.bayes.propriety import infinite_range
 from pmmle.bayes.subject import Subject, thinned
-from pmmle.errors import FitError, InputError
-from pmmle.graph.names import escaped
-from pmmle.likelihood import BOUNDARY, DEFAULT_SEED, OK, UNIDENTIFIED, Array, Values
+from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import FitError, InputError
+from pmmle.core.variables import escaped
+from pmmle.core.verdict import BOUNDARY, OK, UNIDENTIFIED
 from pmmle.report.comparison import findings, page
-from pmmle.report.page import Banner, Block, Text
+from pmmle.report.page import Banner, PagePart, Text
 from pmmle.result import Fit, Names
 
 # Each profile interval costs a few dozen fits, so a longer table has Wald intervals.
@@ -135,7 +137,7 @@ class Analysis:
         return findings.sampling_verdict(self._diagnostics, divergences, chains, draws, peaks)
 
     @cached_property
-    def verdicts(self) -> list[Block]:
+    def verdicts(self) -> list[PagePart]:
         """Say whether the draws can be trusted, whether the two answers agree, and why not."""
         table, trouble = self.table, self.sampling_verdict
         if trouble and (trouble.tone == "bad" or self.posterior.peaks > 1):
@@ -150,7 +152,7 @@ class Analysis:
         ]
 
     @cached_property
-    def _notes(self) -> list[Block]:
+    def _notes(self) -> list[PagePart]:
         subject, likelihood = self._subject, self.estimate.likelihood
         if subject.is_flat:
             prior = page.flat_prior(v.name for v in likelihood.variables if v.role == "parameter")
@@ -172,7 +174,7 @@ class Analysis:
         rows = self._subject.row_densities(thinned(self.posterior.idata, LOO_DRAWS), rng)
         return rows if isinstance(rows, str) else checks.leave_one_out(rows)
 
-    def brief(self) -> list[Block]:
+    def brief(self) -> list[PagePart]:
         table = page.shortened(self.table, self._prob)
         return [Text(self.title, "heading"), *self.verdicts, *table, *self._notes]
 
@@ -186,7 +188,7 @@ class Analysis:
                 self._profiles[label] = self._fit.profile(label, points=PROFILE_POINTS)
         return self._profiles
 
-    def full(self) -> list[Block]:
+    def full(self) -> list[PagePart]:
         """Return the content of the report, verdict first."""
         import matplotlib.pyplot as plt
 
@@ -194,7 +196,7 @@ class Analysis:
         with plt.style.context("default"), plt.ioff():
             return list(self._full())
 
-    def _full(self) -> Iterator[Block]:
+    def _full(self) -> Iterator[PagePart]:
         from pmmle.report.comparison import sections
 
         rng, subject = np.random.default_rng(DEFAULT_SEED), self._subject

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmmle.bayes.subject import RowDensities
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values, quietly
 
 FEWEST_ROWS = 3
 MOST_PANELS = 6
@@ -18,7 +18,7 @@ HEAVY_K = 0.7
 WIDE_RANGE, FEWEST_FOR_TAIL = 30, 400
 
 
-@np.errstate(all="ignore")
+@quietly
 def draw_summary(draws: Array, prob: float) -> pd.DataFrame:
     """Summarise draws of shape (values, chains, draws). A constant has no diagnostics."""
     from arviz_stats.base import array_stats
@@ -45,7 +45,7 @@ def draw_summary(draws: Array, prob: float) -> pd.DataFrame:
     return table
 
 
-@np.errstate(all="ignore")
+@quietly
 def has_heavy_tail(draws: Array) -> Array:
     """Mark the values whose draws (values × chains × draws) can give no mean, by Pareto's k."""
     from arviz_stats.base import array_stats

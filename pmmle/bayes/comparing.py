@@ -11,10 +11,9 @@ from pmmle.bayes.analysis import Analysis
 from pmmle.bayes.comparison import Comparison
 from pmmle.bayes.posterior import exact_posterior, sampled_posterior
 from pmmle.bayes.subject import Subject
-from pmmle.errors import InputError, unknown_name, warn
+from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.errors import InputError, unknown_name, warn
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED
-from pmmle.parallel import generator
 from pmmle.result import Fit, Names, estimate_of
 
 # The draws of this many numbers take 2 GB.
@@ -115,7 +114,7 @@ def _subject(estimate: Estimate, prior: Any) -> Subject:
 
         return ModelSubject(estimate, prior)
     from pmmle.bayes.family_subject import FamilySubject
-    from pmmle.families.likelihood import FamilyLikelihood
+    from pmmle.mixtures.likelihood import FamilyLikelihood
 
     if isinstance(estimate.likelihood, FamilyLikelihood):
         return FamilySubject(estimate, prior)

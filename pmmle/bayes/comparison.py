@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pmmle.bayes.analysis import Analysis
-from pmmle.errors import InputError, listing
+from pmmle.core.errors import InputError, listing
 from pmmle.report.page import as_html, as_text
 from pmmle.result import Names
 from pmmle.storage import write_file

@@ -11,8 +11,8 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.compiling import PYTHON_MODE, without_c
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
 
 
 @contextmanager

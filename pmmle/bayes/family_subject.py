@@ -9,11 +9,11 @@ import pandas as pd
 
 from pmmle.bayes.propriety import check_tails
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
-from pmmle.errors import InputError
-from pmmle.families.conjugate.posterior import exact_draws, posterior_of, prior_of
-from pmmle.families.likelihood import FamilyLikelihood
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Array, Values
+from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.mixtures.posterior import exact_draws, posterior_of, prior_of
 
 if TYPE_CHECKING:
     from pmmle.bayes.nuts import Target
@@ -43,15 +43,15 @@ class FamilySubject(Subject):
     def target(self) -> Target:
         from pmmle.bayes.evaluator import Evaluator
         from pmmle.bayes.nuts import Target
-        from pmmle.bayes.symmetry import Lead
+        from pmmle.bayes.symmetry import MixtureVariables
         from pmmle.graph.from_family import model_of, start_of
 
         model = model_of(self.likelihood, self._prior, fold=True)
         if not model.free_RVs:
             raise InputError("Every parameter of this fit is known, so there is nothing to sample.")
         names, count = {rv.name for rv in model.free_RVs}, self.bound.n_components
-        leads = [Lead(count, {"w"}, names - {"w"})] if count > 1 else []
-        return Target(Evaluator(model, names), start_of(self.bound, self.inside()), leads)
+        mixtures = [MixtureVariables(count, {"w"}, names - {"w"})] if count > 1 else []
+        return Target(Evaluator(model, names), start_of(self.bound, self.inside()), mixtures)
 
     def reordered(self, symmetry: Symmetry, order: Array) -> Values:
         return {name: values[order] for name, values in self.estimate.peak.params.items()}

@@ -20,14 +20,14 @@ from pmmle.bayes.pinning import pinned
 from pmmle.bayes.preparing import ASSERTIONS, prepared
 from pmmle.bayes.propriety import check_spreads, check_tails, refuse_flat
 from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
-from pmmle.bayes.symmetry import Lead, Symmetry, mixture_leads
-from pmmle.errors import InputError, listing
-from pmmle.graph.flatten import flat
-from pmmle.graph.hidden.summed_model import summed_out
+from pmmle.bayes.symmetry import MixtureVariables, Symmetry, mixture_variables
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, listing
+from pmmle.graph.backend.models import initial_values, snapshot
+from pmmle.graph.flat_priors import flat
 from pmmle.graph.likelihood import ModelLikelihood
-from pmmle.graph.snapshot import initial_values, snapshot
+from pmmle.graph.marginal.summed_model import summed_out
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Array, Values
 
 FLAT_OPS = ("flat", "half_flat", "flat_between")
 
@@ -91,7 +91,7 @@ class ModelSubject(Subject):
 
     def symmetries(self) -> list[Symmetry]:
         """Return the ways in which components can trade places, at no cost if there are none."""
-        return self._target.symmetries if self._leads else []
+        return self._target.symmetries if self._mixtures else []
 
     def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
         if potentials := self.likelihood.potentials:
@@ -152,8 +152,8 @@ class ModelSubject(Subject):
         return {rv.name: values[rv.name] for rv in model.free_RVs}
 
     @cached_property
-    def _leads(self) -> list[Lead]:
-        return mixture_leads(self.likelihood.model, self._values)
+    def _mixtures(self) -> list[MixtureVariables]:
+        return mixture_variables(self.likelihood.model, self._values)
 
     @cached_property
     def _target(self) -> Target:
@@ -163,7 +163,7 @@ class ModelSubject(Subject):
         return Target(
             Evaluator(model, {*self.parameters, *likelihood.dropped, ASSERTIONS}),
             {rv.name: self._values[rv.name] for rv in model.free_RVs},
-            self._leads,
+            self._mixtures,
             hierarchical=bool(self.random_effects),
         )
 

@@ -18,11 +18,13 @@ from pytensor.gradient import NullTypeGradError
 
 from pmmle.bayes.evaluator import Evaluator, quickly
 from pmmle.bayes.interrupts import stopping_on_interrupt
+from pmmle.bayes.modes import Mode, local_scales, mode_above, other_modes
 from pmmle.bayes.subject import thinned
-from pmmle.bayes.summits import Summit, foothold, scout, summit_above
-from pmmle.bayes.symmetry import Lead, Symmetry, find_symmetries
-from pmmle.errors import InputError
-from pmmle.likelihood import Array, Objective, Space, Values, unwrapped
+from pmmle.bayes.symmetry import MixtureVariables, Symmetry, find_symmetries
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.objective import Objective, Space
+from pmmle.core.variables import unwrapped
 
 # A Hessian costs a gradient per coordinate, and a dense metric their square at every step.
 MOST_CLIMBED, MOST_DENSE = 1000, 300
@@ -47,12 +49,12 @@ class Target:
 
     evaluator: Evaluator
     start: Values
-    leads: Sequence[Lead] = ()
+    mixtures: Sequence[MixtureVariables] = ()
     hierarchical: bool = False
 
     @cached_property
     def symmetries(self) -> list[Symmetry]:
-        return find_symmetries(self.evaluator, self.leads, self.start)
+        return find_symmetries(self.evaluator, self.mixtures, self.start)
 
     def relabel(self, draws: Values) -> Values:
         for symmetry in self.symmetries:
@@ -95,9 +97,9 @@ def sample(target: Target, rng: np.random.Generator, options: Mapping[str, Any])
     if not {"init", "initvals"} & options.keys() and options.get("nuts_sampler") in (None, "pymc"):
         with np.errstate(all="ignore"):
             if density := LogPosterior.of(target, options):
-                summits = density.summits(rng)
-                peaks = [density.natural(summit.y) for summit in summits]
-                arguments |= density.sampler(summits, rng, options)
+                modes = density.modes(rng)
+                peaks = [density.natural(mode.y) for mode in modes]
+                arguments |= density.sampler(modes, rng, options)
     # Once NUTS is built, all that is left to compile is the cheap function that records a draw.
     with stopping_on_interrupt(), quickly() if "step" in arguments else nullcontext():
         idata = pm.sample(model=model, **(arguments | options))
@@ -147,7 +149,7 @@ class LogPosterior(Objective):
         point = DictToArrayBijection.rmap(RaveledVars(y, self._start.point_map_info))
         return self.target.evaluator.values(point)
 
-    def summits(self, rng: np.random.Generator) -> list[Summit]:
+    def modes(self, rng: np.random.Generator) -> list[Mode]:
         """Find where to start chains: on the peak above the ML estimate, and on any rival."""
         with quickly():
             default = self._ravel(self.model.initial_point(0)).data
@@ -159,19 +161,19 @@ class LogPosterior(Objective):
             )
         if not self.target.hierarchical and len(default) <= MOST_CLIMBED:
             for y in starts:
-                if home := summit_above(self, y):
-                    outposts = self._outposts(home, default, rng)
-                    return scout(self, home, outposts, self._canonical(home), rng)
+                if home := mode_above(self, y):
+                    starts_elsewhere = self._other_starts(home, default, rng)
+                    return other_modes(self, home, starts_elsewhere, self._canonical(home), rng)
         # An unbounded estimate can lie absurdly far out in the prior's tail.
         heights = [self.value(y) for y in starts]
-        return [foothold(self, starts[-1 if heights[0] < heights[-1] - 100 else 0])]
+        return [local_scales(self, starts[-1 if heights[0] < heights[-1] - 100 else 0])]
 
     def sampler(
-        self, summits: list[Summit], rng: np.random.Generator, options: dict[str, Any]
+        self, modes: list[Mode], rng: np.random.Generator, options: dict[str, Any]
     ) -> dict[str, Any]:
         """Return arguments for ``pm.sample``. The settings of NUTS are taken out of `options`."""
-        home, size = summits[0], len(summits[0].y)
-        known = len(summits) == 1 and size <= MOST_DENSE and home.is_normal(self, rng)
+        home, size = modes[0], len(modes[0].y)
+        known = len(modes) == 1 and size <= MOST_DENSE and home.is_normal(self, rng)
         if known:
             metric = QuadPotentialFull(home.root @ home.root.T)
         else:
@@ -184,12 +186,14 @@ class LogPosterior(Objective):
             initial_point=self.target.evaluator.point(self.target.start),
             **({"step_scale": 1.0} if known else {}) | options.pop("nuts", {}) | settings,
         )
-        homes = itertools.islice(itertools.cycle(summits), options["chains"])
-        starts = [self.natural(summit.nearby(self, rng)) for summit in homes]
+        homes = itertools.islice(itertools.cycle(modes), options["chains"])
+        starts = [self.natural(mode.nearby(self, rng)) for mode in homes]
         tune = TUNE_STEP_SIZE if known else TUNE_SCALES if home.root.ndim == 2 else None
         return {"step": step, "initvals": starts, "tune": tune}
 
-    def _outposts(self, home: Summit, default: Array, rng: np.random.Generator) -> Iterator[Array]:
+    def _other_starts(
+        self, home: Mode, default: Array, rng: np.random.Generator
+    ) -> Iterator[Array]:
         yield -home.y
         yield from default + rng.uniform(-2, 2, (4, len(default)))
         # Priors that tell components apart may prefer another order than the ML fit's.
@@ -198,7 +202,7 @@ class LogPosterior(Objective):
                 for order in itertools.islice(itertools.permutations(range(symmetry.count)), 1, 24):
                     yield self._vector(symmetry.permute(self.natural(home.y), np.array(order)))
 
-    def _canonical(self, home: Summit) -> Callable[[Array], Array | None]:
+    def _canonical(self, home: Mode) -> Callable[[Array], Array | None]:
         target, reference = self.target, self.natural(home.y)
 
         transforms = {
@@ -216,7 +220,7 @@ class LogPosterior(Objective):
             y = np.where(angles, unwrapped(y, home.y, 2 * np.pi), y)
             if not target.symmetries:
                 # In a mixture whose symmetry is unknown, an equal height marks a relabelling.
-                mirrored = target.leads and abs(self.value(y) - home.height) < 0.01
+                mirrored = target.mixtures and abs(self.value(y) - home.height) < 0.01
                 return None if mirrored else y
             values = self.natural(y)
             for symmetry in target.symmetries:

@@ -9,9 +9,9 @@ from pymc.logprob.transforms import Transform
 from pymc.model.transform.conditioning import change_value_transforms
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
-from pmmle.errors import InputError
-from pmmle.graph.tensor import Tensor, like, plain
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.graph.backend.tensors import Tensor, like, plain
 
 # The transforms that treat each element on its own, by the names that ``pymc.dims`` gives them too.
 _ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval", "circular")

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from pmmle.bayes.subject import Subject, each_draw, moved_to, thinned
-from pmmle.errors import InputError
-from pmmle.graph.names import escaped
+from pmmle.core.arrays import Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import escaped
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Values
 from pmmle.report.datatree import group_of
 
 # A Deterministic with more elements than this is stored only if it is asked for.

@@ -3,10 +3,10 @@
 import pymc as pm
 from pymc.model.fgraph import model_potential
 
-from pmmle.graph.assertions import conditions_in, log_indicator, remove_checks
-from pmmle.graph.dims import startable_transforms
-from pmmle.graph.names import escaped
-from pmmle.graph.snapshot import graph_of, model_of
+from pmmle.core.variables import escaped
+from pmmle.graph.backend.assertions import conditions_in, log_indicator, remove_checks
+from pmmle.graph.backend.dims import startable_transforms
+from pmmle.graph.backend.models import graph_of, model_of
 
 #: The potential that keeps the sampler where the model's assertions hold.
 ASSERTIONS = "the model's assertions"

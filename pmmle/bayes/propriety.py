@@ -5,10 +5,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from pmmle.errors import InputError, listing
-from pmmle.inference.differences import difference_information
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, listing
+from pmmle.core.objective import EDGE
+from pmmle.core.verdict import BOUNDARY, UNBOUNDED, UNIDENTIFIED
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import BOUNDARY, EDGE, UNBOUNDED, UNIDENTIFIED, Array, Values
+from pmmle.optimise.differences import difference_information
 
 # How far out the likelihood is probed: in a logarithm, and in multiples of a plain coordinate.
 LOG_STEPS = (10.0, 14.0)

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmmle.errors import FitWarning
-from pmmle.graph.names import escaped
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import FitWarning
+from pmmle.core.objective import EDGE
+from pmmle.core.variables import escaped
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import EDGE, Array, Likelihood, Values
+from pmmle.inference.likelihood import Likelihood
 
 if TYPE_CHECKING:
     import xarray as xr

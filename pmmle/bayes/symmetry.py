@@ -15,7 +15,7 @@ from pymc.distributions.mixture import MixtureRV
 from scipy.optimize import linear_sum_assignment
 
 from pmmle.bayes.evaluator import Evaluator, free_behind, quick_function
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
 
 MOST_GUESSES = 256
 RELABELLING_ROUNDS = 3
@@ -61,7 +61,7 @@ class Complement:
         return {self.name: stacked[:, 0]}
 
 
-type Part = Axis | Siblings | Complement
+type Exchangeable = Axis | Siblings | Complement
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Symmetry:
     """The parts that move together when `count` components are renumbered."""
 
     count: int
-    parts: tuple[Part, ...]
+    parts: tuple[Exchangeable, ...]
     exchangeable: bool = False
 
     def permute(self, values: Values, order: Array) -> Values:
@@ -108,7 +108,7 @@ class Symmetry:
 
 
 @dataclass(frozen=True)
-class Lead:
+class MixtureVariables:
     """What the graph says of one mixture.
 
     Attributes
@@ -123,9 +123,9 @@ class Lead:
     siblings: tuple[Siblings, ...] = ()
 
 
-def mixture_leads(model: pm.Model, values: Values) -> list[Lead]:
+def mixture_variables(model: pm.Model, values: Values) -> list[MixtureVariables]:
     """List the mixtures of `model`: each ``pm.Mixture``, and each hidden class label."""
-    leads = []
+    mixtures = []
     for rv in model.basic_RVs:
         op = rv.owner.op
         if isinstance(op, MixtureRV):
@@ -139,21 +139,25 @@ def mixture_leads(model: pm.Model, values: Values) -> list[Lead]:
             continue
         count = 2 if isinstance(op, pm.Bernoulli) else _last_length(model, weights, values)
         names = {name for names in behind for name in names}
-        leads.append(Lead(count, free_behind(model, [weights]), names, _siblings(behind, values)))
-    return [lead for lead in leads if lead.count > 1]
+        mixtures.append(
+            MixtureVariables(count, free_behind(model, [weights]), names, _siblings(behind, values))
+        )
+    return [mixture for mixture in mixtures if mixture.count > 1]
 
 
-def find_symmetries(evaluator: Evaluator, leads: Sequence[Lead], values: Values) -> list[Symmetry]:
-    """Return the symmetry of each lead that has one. `values` lie inside the support."""
-    if not leads:
+def find_symmetries(
+    evaluator: Evaluator, mixtures: Sequence[MixtureVariables], values: Values
+) -> list[Symmetry]:
+    """Return the symmetry of each mixture that has one. `values` lie inside the support."""
+    if not mixtures:
         return []
     values = _generic(evaluator, values)
     height = evaluator.log_likelihood(values)
     found = []
-    for lead in leads:
+    for mixture in mixtures:
         # A swap and a rotation generate every permutation.
-        orders = np.array([1, 0, *range(2, lead.count)]), np.roll(np.arange(lead.count), 1)
-        for guess in itertools.islice(_guesses(evaluator.model, lead, values), MOST_GUESSES):
+        orders = np.array([1, 0, *range(2, mixture.count)]), np.roll(np.arange(mixture.count), 1)
+        for guess in itertools.islice(_guesses(evaluator.model, mixture, values), MOST_GUESSES):
             images = [guess.permute(values, order) for order in orders]
             if all(
                 evaluator.allows(v) and _same(evaluator.log_likelihood(v), height) for v in images
@@ -165,31 +169,34 @@ def find_symmetries(evaluator: Evaluator, leads: Sequence[Lead], values: Values)
     return list(dict.fromkeys(found))
 
 
-def _guesses(model: pm.Model, lead: Lead, values: Values) -> Iterator[Symmetry]:
+def _guesses(model: pm.Model, mixture: MixtureVariables, values: Values) -> Iterator[Symmetry]:
     """Yield ways in which the variables might move, the likeliest first."""
-    paired = {name for siblings in lead.siblings for name in _names(siblings)}
+    paired = {name for siblings in mixture.siblings for name in _names(siblings)}
     names = [
         rv.name
         for rv in model.free_RVs
-        if rv.name in {*lead.weights, *lead.components} - paired and rv.dtype.startswith("float")
+        if rv.name in {*mixture.weights, *mixture.components} - paired
+        and rv.dtype.startswith("float")
     ]
     dims = {name: model.named_vars_to_dims.get(name, ()) for name in names}
     by_dim = (
         [Axis(name, dims[name].index(dim)) for name in names if dim in dims[name]]
         for dim in dict.fromkeys(dim for name in names for dim in dims[name] if dim)
     )
-    by_shape = itertools.product(*(_ways_to_move(name, values[name], lead) for name in names))
+    by_shape = itertools.product(*(_ways_to_move(name, values[name], mixture) for name in names))
     for choice in itertools.chain(by_dim, by_shape):
         parts = [part for part in choice if part is not None]
-        fits = all(part.stack(_batch(values)).shape[1] == lead.count for part in parts)
+        fits = all(part.stack(_batch(values)).shape[1] == mixture.count for part in parts)
         # Weights alone can be symmetric through an accident of the data.
-        if fits and (paired or any(part.name in lead.components for part in parts)):
-            yield Symmetry(lead.count, (*lead.siblings, *parts))
+        if fits and (paired or any(part.name in mixture.components for part in parts)):
+            yield Symmetry(mixture.count, (*mixture.siblings, *parts))
 
 
-def _ways_to_move(name: str, value: Array, lead: Lead) -> list[Axis | Complement | None]:
-    axes = [Axis(name, axis) for axis, length in enumerate(value.shape) if length == lead.count]
-    flips = [Complement(name)] if lead.count == 2 and name in lead.weights else []
+def _ways_to_move(
+    name: str, value: Array, mixture: MixtureVariables
+) -> list[Axis | Complement | None]:
+    axes = [Axis(name, axis) for axis, length in enumerate(value.shape) if length == mixture.count]
+    flips = [Complement(name)] if mixture.count == 2 and name in mixture.weights else []
     return [*axes, *flips, None]
 
 
@@ -227,7 +234,7 @@ def _assign(features: Array, target: Array, variance: Array) -> Array:
     return np.array([linear_sum_assignment(table, maximize=True)[1] for table in closeness])
 
 
-def _names(part: Part) -> set[str]:
+def _names(part: Exchangeable) -> set[str]:
     return set(part.names) if isinstance(part, Siblings) else {part.name}
 
 

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pmmle.cli.outcome import Job, Outcome, summary
-from pmmle.errors import InputError
+from pmmle.core.errors import InputError
 from pmmle.report.page import as_text, printable
 from pmmle.storage import destination, write_file
 

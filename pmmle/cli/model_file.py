@@ -18,12 +18,12 @@ from pmmle.bayes import compare_bayes
 from pmmle.bayes.analysis import Analysis
 from pmmle.bayes.comparison import analysis_of
 from pmmle.cli.outcome import Job, Outcome
-from pmmle.errors import FitWarning, InputError, listing
+from pmmle.core.errors import FitWarning, InputError, listing
+from pmmle.core.verdict import OK
 from pmmle.fitting import fit
-from pmmle.likelihood import OK
 from pmmle.report.comparison.page import fit_trouble
 from pmmle.report.numbers import MISSING, counted, fixed, rounded
-from pmmle.report.page import Banner, Block, Table, Text
+from pmmle.report.page import Banner, PagePart, Text, TextTable
 from pmmle.result import Fit, estimate_of
 from pmmle.verification import TOLERANCES, side_by_side
 
@@ -108,11 +108,11 @@ def _outcome(
     )
     check, numbers = _formula_verdict(claimed), [*_table(table), measures]
     bayes = analysis.verdicts if analysis else []
-    apart: list[Block] = []
+    apart: list[PagePart] = []
     if analysis and "posterior" not in table:
         numbers.append(Text("Below, the components are numbered as the priors prefer.", "muted"))
         apart = analysis.brief()
-    full: list[Block] = []
+    full: list[PagePart] = []
     if job.report:
         full = [*check, *(Text(" ".join(part.split()), "muted") for part in about.split("\n\n"))]
         if analysis:
@@ -131,7 +131,7 @@ def _outcome(
     )
 
 
-def _in_a_word(verdict: list[Block]) -> str:
+def _in_a_word(verdict: list[PagePart]) -> str:
     tones = [block.tone for block in verdict if isinstance(block, Banner)]
     if not tones:
         return MISSING
@@ -139,7 +139,7 @@ def _in_a_word(verdict: list[Block]) -> str:
     return word + "; check the sampling" * (len(tones) > 1)
 
 
-def _formula_verdict(claimed: pd.DataFrame) -> list[Block]:
+def _formula_verdict(claimed: pd.DataFrame) -> list[PagePart]:
     if claimed.empty:
         return []
     gaps = {key: (claimed[key] - claimed["formula"]).abs().max(skipna=False) for key in TOLERANCES}
@@ -162,7 +162,7 @@ def _formula_verdict(claimed: pd.DataFrame) -> list[Block]:
     ]
 
 
-def _table(table: pd.DataFrame) -> Iterator[Block]:
+def _table(table: pd.DataFrame) -> Iterator[PagePart]:
     wrong = (table["claimed"] & ~table["fit_agrees"]).to_numpy()
     shown = np.sort(np.argsort(~wrong, kind="stable")[:MOST_ROWS])
     titles = {"find_MAP": "pm.find_MAP", "fit": "pmmle.fit", "posterior": "posterior mean"}
@@ -181,6 +181,6 @@ def _table(table: pd.DataFrame) -> Iterator[Block]:
         for label, row in table.iloc[shown].iterrows()
     ]
     header = ["", *(titles.get(key, key) for key in columns), "se", ""]
-    yield Table(header, rows, flagged=np.flatnonzero(wrong[shown]).tolist())
+    yield TextTable(header, rows, flagged=np.flatnonzero(wrong[shown]).tolist())
     if len(table) > MOST_ROWS:
         yield Text(f"These are {MOST_ROWS} of {len(table):,} values.", "muted")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pmmle.errors import FitError, InputError, listing
+from pmmle.core.errors import FitError, InputError, listing
 from pmmle.report.numbers import MISSING, counted
-from pmmle.report.page import Banner, Block, Table
+from pmmle.report.page import Banner, PagePart, TextTable
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Outcome:
     """The blocks for the terminal and for the report, and a few words for the summary."""
 
     name: str
-    brief: Sequence[Block] = ()
-    full: Sequence[Block] = ()
+    brief: Sequence[PagePart] = ()
+    full: Sequence[PagePart] = ()
     fit_agrees: bool | None = None
     find_map_agrees: bool | None = None
     status: str = MISSING
@@ -46,7 +46,7 @@ class Job:
             return Outcome(str(self.path), full=[Banner(message, "bad")], error=message)
 
 
-def summary(outcomes: Sequence[Outcome]) -> list[Block]:
+def summary(outcomes: Sequence[Outcome]) -> list[PagePart]:
     """Give the verdict on several files, and a row for each."""
     words = {True: "agrees", False: "DISAGREES", None: MISSING}
     rows = [
@@ -65,4 +65,4 @@ def summary(outcomes: Sequence[Outcome]) -> list[Block]:
     else:
         banner = Banner(f"{counted(len(outcomes), 'model')} ran. None defines a formula.", "good")
     header = ["model", "find_MAP", "pmmle.fit", "ML status", "posterior"]
-    return [banner, Table(header, rows, words=range(5), flagged=flagged)]
+    return [banner, TextTable(header, rows, words=range(5), flagged=flagged)]

@@ -6,10 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Array = NDArray[Any]
-
+from pmmle.core.arrays import Array
 
 # Blocks of up to this many rows share their unit weights.
 MOST_UNIT_ROWS = 1 << 19

@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
+from pmmle.core.errors import listing
+from pmmle.core.labels import one_spelling, spelled_as
 from pmmle.data.columns import as_numbers, parse_number, plain, why_not_a_number
 from pmmle.data.rows import ColumnStack
 from pmmle.data.schema import Schema, Support, sort_levels, spelling
 from pmmle.data.tables import Table
-from pmmle.data.text import one_spelling, spelled_as
 from pmmle.data.threads import in_threads
-from pmmle.errors import listing
 
 SCAN_CELLS = 1 << 19
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
 
 
 class Coded(NamedTuple):

@@ -9,10 +9,11 @@ from numbers import Real
 
 import numpy as np
 
-from pmmle.data.block import Array, Block
+from pmmle.core.arrays import Array
+from pmmle.core.labels import composed
+from pmmle.data.block import Block
 from pmmle.data.hashing import hash_rows
 from pmmle.data.rows import Data
-from pmmle.data.text import composed
 
 
 def digest(data: Data) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
 from pmmle.data.compiled import kernel
 from pmmle.data.threads import in_threads
 

@@ -7,8 +7,8 @@ computation may give another, and two columns of one frame are two computations.
 import re
 from typing import Any
 
+from pmmle.core.errors import InputError
 from pmmle.data.columns import library_of
-from pmmle.errors import InputError
 
 # Dask has no public word on this but the names of its tasks. The tests pin each of them.
 SHUFFLE = re.compile(r"(disk|p2p|simple|task)shuffle|hashjoinp2p|broadcastjoin")

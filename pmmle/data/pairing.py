@@ -12,9 +12,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from pmmle.core.errors import InputError
 from pmmle.data.order import has_index, is_lazy, require_pairing, shuffles
 from pmmle.data.reading import by_index
-from pmmle.errors import InputError
 
 
 def split(data: Any, weights: Any = None, groups: Any = None) -> list[tuple[Any, Any, Any]]:

@@ -16,7 +16,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from pmmle.data.block import Array, Block, join_cells
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError
+from pmmle.core.labels import one_spelling, spelled_as
+from pmmle.data.block import Block, join_cells
 from pmmle.data.columns import library_of
 from pmmle.data.fingerprint import digest
 from pmmle.data.order import has_order, no_order
@@ -25,8 +28,6 @@ from pmmle.data.reading import Reader, learn, match, outline, weigh_groups, weig
 from pmmle.data.rows import Data, Rows, merge
 from pmmle.data.schema import Schema, merge_levels
 from pmmle.data.tables import Table, open_table
-from pmmle.data.text import one_spelling, spelled_as
-from pmmle.errors import InputError
 
 # Simulating and converting to PyMC gather the rows, up to this many cells: 2 GB.
 MOST_GATHERED = 250_000_000

@@ -7,15 +7,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError, listing, unknown_name
+from pmmle.core.labels import spelled_as
 from pmmle.data.checking import LARGEST, Gaps, check, encode, find_levels, numbers
 from pmmle.data.columns import plain
 from pmmle.data.order import has_index, is_lazy, require_pairing
 from pmmle.data.rows import Data, Rows
 from pmmle.data.schema import Claim, Schema, warn_of_lookalikes
 from pmmle.data.tables import Table, open_table
-from pmmle.data.text import spelled_as
-from pmmle.errors import InputError, listing, unknown_name
 
 
 class Reader(Protocol):

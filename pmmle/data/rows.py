@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pmmle.data.block import Array, Block
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError
+from pmmle.data.block import Block
 from pmmle.data.hashing import checksum, hash_rows
 from pmmle.data.schema import Schema
 from pmmle.data.threads import in_threads
-from pmmle.errors import InputError
 
 # A block and the arrays made from it hold about this many numbers, to stay in cache.
 BLOCK_CELLS = 1 << 17

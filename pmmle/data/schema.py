@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError, listing, warn
+from pmmle.core.labels import composed, one_spelling, spelled_as
 from pmmle.data.tables import Table
-from pmmle.data.text import composed, one_spelling, spelled_as
-from pmmle.errors import InputError, listing, warn
 
 type Levels = Mapping[int, tuple[Hashable, ...]]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.data.block import Array
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError, listing
+from pmmle.core.labels import composed
 from pmmle.data.columns import Coded, factorise, library_of
 from pmmle.data.order import has_order, no_order
-from pmmle.data.text import composed
-from pmmle.errors import InputError, listing
 
 NUMERIC = "biuf"
 

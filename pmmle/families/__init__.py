@@ -1,14 +1,14 @@
-"""Families of distributions: closed forms, mixtures of them, and their likelihood."""
+"""Families of distributions, one in each file."""
 
+from pmmle.families.base.family import Family
 from pmmle.families.binomial import Bernoulli, Binomial
-from pmmle.families.categorical import Categorical, Multinomial
-from pmmle.families.family import Family
+from pmmle.families.categorical import Categorical
+from pmmle.families.exponential import Exponential
 from pmmle.families.independent import Independent
-from pmmle.families.mixture import Mixture
-from pmmle.families.mvnormal import MvNormal
+from pmmle.families.multinomial import Multinomial
+from pmmle.families.mv_normal import MvNormal
 from pmmle.families.normal import Normal
-from pmmle.families.rates import Exponential, Poisson
-from pmmle.families.solving import em_steps, solve_family
+from pmmle.families.poisson import Poisson
 
 __all__ = [
     "Bernoulli",
@@ -17,11 +17,8 @@ __all__ = [
     "Exponential",
     "Family",
     "Independent",
-    "Mixture",
     "Multinomial",
     "MvNormal",
     "Normal",
     "Poisson",
-    "em_steps",
-    "solve_family",
 ]

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
 from pmmle.data import Block, Schema, Support
-from pmmle.errors import InputError
-from pmmle.families.domains import NonNegative, Probability
-from pmmle.families.family import Family, Scorer, column_coords
-from pmmle.families.linear import (
+from pmmle.families.base.density import Scorer
+from pmmle.families.base.domains import NonNegative, Probability
+from pmmle.families.base.family import Family, column_coords
+from pmmle.families.base.linear import (
     LinearDensity,
     affine_scorer,
     log_factorial,
     times_log,
     unless_forbidden,
 )
-from pmmle.families.parameter import Parameter, frozen
-from pmmle.families.statistics import Totals
-from pmmle.likelihood import Array, Values
+from pmmle.families.base.parameter import Parameter, frozen
+from pmmle.families.base.statistics import Totals
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""Draws from several outcomes: one label per cell, or a row of counts."""
+"""Labels, each a draw from several outcomes."""
 
 from __future__ import annotations
 
@@ -9,24 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from pmmle.core.arguments import refuse_if_huge
+from pmmle.core.arrays import Array, Values, flat_stack
+from pmmle.core.labels import composed
 from pmmle.data import Block, Schema, Support
 from pmmle.data.schema import merge_levels
-from pmmle.data.text import composed
-from pmmle.errors import InputError
-from pmmle.families import kernels
-from pmmle.families.domains import Simplexes
-from pmmle.families.family import Density, Family, Scorer, column_coords, flat_stack, project
-from pmmle.families.linear import (
-    linear_scorer,
-    log_factorial,
-    log_factorials,
-    row_totals,
-    times_log,
-    weighted_sums,
-)
-from pmmle.families.parameter import Parameter, refuse_if_huge
-from pmmle.families.statistics import Totals
-from pmmle.likelihood import Array, Values
+from pmmle.families.base.density import Scorer, project
+from pmmle.families.base.domains import Simplexes
+from pmmle.families.base.family import Family, column_coords
+from pmmle.families.base.parameter import Parameter
+from pmmle.families.base.shares import Shares
+from pmmle.families.base.statistics import Totals
+from pmmle.families.kernels import loops
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,65 +53,6 @@ class Categorical(Family):
         return CategoricalDensity(schema, self.p)
 
 
-@dataclass(frozen=True, repr=False)
-class Multinomial(Family):
-    """Rows of counts, one column for each outcome. The estimate is each outcome's share.
-
-    Each row's total is taken as given, and totals may differ. Sparse matrices stay sparse.
-
-    Parameters
-    ----------
-    p : one per column, optional
-        If given, it is known.
-    """
-
-    p: Any = None
-    parameter_names = ("p",)
-
-    def support(self, names: Sequence[Hashable]) -> Support:
-        if len(names) < 2:
-            raise InputError(
-                "Multinomial needs a column of counts for each outcome, and got one column. Write "
-                "a single row as [[3, 5, 2]]; for a sequence of labels, use Categorical()."
-            )
-        rule = "Multinomial takes counts: 0, 1, 2 and so on. For labels, use Categorical()."
-        gaps = "the row's total is then unknown. If it means none, fill in 0; else drop the row."
-        return Support(rule, low=0, integer=True, gaps=gaps)
-
-    def bind(self, schema: Schema) -> MultinomialDensity:
-        domain = Simplexes([len(schema.names)])
-        return MultinomialDensity(Parameter.of("p", domain, {"column": schema.names}, self.p))
-
-
-class Shares(Density[Totals]):
-    """What both densities share: totals by outcome, and probabilities in proportion to them."""
-
-    def __init__(self, p: Parameter) -> None:
-        assert isinstance(p.domain, Simplexes)
-        self.parameters, self.simplexes = (p,), p.domain
-
-    def estimate(
-        self, stats: Totals, shared: Collection[str] = (), current: Values | None = None
-    ) -> Values:
-        total = stats.pooled("p" in shared).total
-        return self.with_known(stats.total.shape[:-1], p=total / self.simplexes.sums(total))
-
-    def loglik(self, stats: Totals, params: Values) -> Array:
-        return np.asarray(times_log(stats.total, params["p"]).sum(axis=-1))
-
-    def gradient(self, stats: Totals, params: Values) -> Values:
-        return {"p": self._surplus(stats.total, params["p"])}
-
-    def _surplus(self, total: Array, p: Array) -> Array:
-        return np.asarray(total - self.simplexes.sums(total) * p)
-
-    def information(self, stats: Totals, params: Values) -> Array:
-        return self.simplexes.curvature(params["p"], self.simplexes.sums(stats.total))
-
-    def standard_errors(self, stats: Totals, params: Values) -> Values:
-        return {"p": np.sqrt(params["p"] * (1 - params["p"]) / self.simplexes.sums(stats.total))}
-
-
 class CategoricalDensity(Shares):
     """Independent label columns. Their probabilities lie end to end, in the order of `levels`.
 
@@ -144,7 +79,7 @@ class CategoricalDensity(Shares):
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Totals:
         stacked = flat_stack(weights)
         table = np.zeros((len(stacked) + 2, self.n_slots))
-        kernels.tally(block.codes, self.starts, stacked, table)
+        loops.tally(block.codes, self.starts, stacked, table)
         total = table[:-2].take(self.slots, axis=1).reshape(*weights.shape[:-1], -1)
         return Totals(np.add.reduceat(total, self.simplexes.starts, axis=-1), total)
 
@@ -197,44 +132,5 @@ class CategoricalDensity(Shares):
 def _look_up(starts: Array, table: Array, block: Block) -> Array:
     stacked = flat_stack(table)
     out = np.empty((len(stacked), len(block)))
-    kernels.look_up(block.codes, starts, stacked, out)
+    loops.look_up(block.codes, starts, stacked, out)
     return out.reshape(*table.shape[:-1], len(block))
-
-
-class MultinomialDensity(Shares):
-    """Rows of counts over one set of outcomes."""
-
-    def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Totals:
-        return Totals(weights.sum(axis=-1, keepdims=True), weighted_sums(weights, block.filled))
-
-    def scorer(self, params: Values) -> Scorer:
-        return linear_scorer(np.log(params["p"]))
-
-    def log_constant(self, block: Block) -> Array:
-        return np.asarray(log_factorial(row_totals(block.filled)) - log_factorials(block))
-
-    def scores(self, block: Block, params: Values) -> Array:
-        return self._surplus(block.floats if block.sparse else block.filled, params["p"])
-
-    def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Any:
-        totals, p = row_totals(like.filled).astype(int), params["p"] / params["p"].sum()
-        if not like.sparse or totals.sum() > len(like) * len(p):
-            return rng.multinomial(totals, p)
-        from scipy.sparse import csr_array
-
-        cells = np.arange(len(like)).repeat(totals), rng.choice(len(p), totals.sum(), p=p)
-        return csr_array((np.ones(totals.sum(), dtype=int), cells), like.values.shape)
-
-    def states(self, like: Block, n_components: int, varying: Collection[str]) -> list[float]:
-        draws = int(row_totals(like.filled).max())
-        if draws >= max(2, 2 * n_components - 1):
-            return [np.inf]
-        # Beyond three, draws from the same outcomes are worth less than separate columns.
-        return [self.simplexes.size] * min(draws, 3)
-
-    def embed(self, block: Block, rng: np.random.Generator) -> Array:
-        # Distances between the roots of shares are Hellinger's.
-        scale = 1 / np.maximum(row_totals(block.filled), 1)[:, None]
-        if block.sparse:
-            return project(block.filled.multiply(scale).tocsr().sqrt(), rng)
-        return np.asarray(np.sqrt(block.filled * scale))

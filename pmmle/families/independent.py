@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, listing, unknown_name
+from pmmle.core.labels import spelled_as
 from pmmle.data import Block, Claim, Schema
-from pmmle.data.text import spelled_as
-from pmmle.errors import InputError, listing, unknown_name
-from pmmle.families.family import Density, Family, Scorer
-from pmmle.families.mixture import Mixture, require_family
-from pmmle.families.parameter import Labelled, Parameter
-from pmmle.families.statistics import Parts
-from pmmle.likelihood import Array, Values
+from pmmle.families.base.density import Density, Scorer
+from pmmle.families.base.family import Family
+from pmmle.families.base.parameter import Labelled, Parameter
+from pmmle.families.base.statistics import Parts
+from pmmle.mixtures.mixture import Mixture, require_family
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.families.family import Density
+from pmmle.families.base.density import Density
+from pmmle.families.base.statistics import Parts
 from pmmle.families.independent import IndependentDensity, Part
-from pmmle.families.statistics import Parts
 
 
 def split(density: Density[Any], width: int) -> tuple[Part, ...]:

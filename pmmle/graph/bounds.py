@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pmmle.errors import FitError
-from pmmle.graph.prior_density import edge_between
-from pmmle.likelihood import BOUNDARY, Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import FitError
+from pmmle.core.verdict import BOUNDARY
+from pmmle.graph.reading.prior_density import edge_between
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program

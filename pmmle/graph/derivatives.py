@@ -9,12 +9,13 @@ import pytensor.tensor as pt
 from pytensor.gradient import pushforward
 from pytensor.scalar.loop import ScalarLoop
 
-from pmmle.graph.compiling import Compiled, gradient_of, in_double, ops_in, stabilised
-from pmmle.graph.stacking import Slopes, Stacked
-from pmmle.graph.tensor import Tensor, depends_on
-from pmmle.graph.zeros import with_level_zeros
-from pmmle.inference.differences import difference_gradient
-from pmmle.likelihood import Array, Objective, Space
+from pmmle.core.arrays import Array
+from pmmle.core.objective import Objective, Space
+from pmmle.graph.backend.compiling import Compiled, gradient_of, in_double, ops_in, stabilised
+from pmmle.graph.backend.stacking import Slopes, Stacked
+from pmmle.graph.backend.tensors import Tensor, depends_on
+from pmmle.graph.backend.zeros import with_level_zeros
+from pmmle.optimise.differences import difference_gradient
 
 # An operation with no derivative, or with a faulty one, may raise anything. Differences then serve.
 NO_DERIVATIVE = Exception

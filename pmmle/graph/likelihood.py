@@ -12,36 +12,30 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from pmmle.errors import InputError
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.objective import EDGE, Objective
+from pmmle.core.variables import Variable, unwrapped
+from pmmle.core.verdict import Verdict
+from pmmle.graph.backend.compiling import Compiled
+from pmmle.graph.backend.tensors import distribution_name
 from pmmle.graph.bounds import binding_bounds
-from pmmle.graph.compiling import Compiled
-from pmmle.graph.hidden.laplace import Laplace
-from pmmle.graph.hidden.reading import describe_likelihood, read_hidden
-from pmmle.graph.landscape import (
+from pmmle.graph.components import (
     component_counts,
     non_centred_advice,
     non_centred_effects,
 )
+from pmmle.graph.marginal.hidden_values import describe_likelihood, read_hidden
+from pmmle.graph.marginal.laplace import Laplace
 from pmmle.graph.program import Program
 from pmmle.graph.search.starts import search_model
-from pmmle.graph.tensor import distribution_name
-from pmmle.inference.curvature import SATURATED
-from pmmle.inference.differences import EPS, difference_gradient, difference_slopes
+from pmmle.inference.examination import natural_at_edges
 from pmmle.inference.flat_top import centred
-from pmmle.inference.maximiser import CLOSE, Effort, Summit, maximise, quick_climb
-from pmmle.inference.steps import visit
-from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import (
-    EDGE,
-    Array,
-    Likelihood,
-    Objective,
-    Peak,
-    Values,
-    Variable,
-    Verdict,
-    unwrapped,
-)
+from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.optimise.curvature import SATURATED
+from pmmle.optimise.differences import EPS, difference_gradient, difference_slopes
+from pmmle.optimise.maximiser import CLOSE, Climb, Effort, maximise, quick_climb
+from pmmle.optimise.steps import visit
 
 
 class ModelLikelihood(Likelihood):
@@ -199,15 +193,15 @@ class ModelLikelihood(Likelihood):
             close=100 * CLOSE * self.n_obs if lean else CLOSE,
         )
 
-    def peak_at(self, summit: Summit, near: Array | None = None) -> Peak:
-        """Read a summit on the natural scale, with its angles in range or else `near` others."""
-        summit = centred(self, replace(summit, x=self.within_one_turn(summit.x, near)))
-        exact, notes = self._at_integers(summit)
+    def peak_at(self, climb: Climb, near: Array | None = None) -> Peak:
+        """Read a climb on the natural scale, with its angles in range or else `near` others."""
+        climb = centred(self, replace(climb, x=self.within_one_turn(climb.x, near)))
+        exact, notes = self._at_integers(climb)
         params = natural_at_edges(self, exact.x, exact.ends)
         for name, block in self.program.parameters.blocks.items():
             if exact.walled[block].any():
                 params[name] = self._onto_data(params[name], exact.curvature.scale[block].min())
-        return Peak(params, exact.value, path=summit.path, shape=summit, notes=notes)
+        return Peak(params, exact.value, path=climb.path, shape=climb, notes=notes)
 
     def within_one_turn(self, x: Array, near: Array | None = None) -> Array:
         """Turn each angle into the range of its prior, or to within half a turn of `near`."""
@@ -218,25 +212,25 @@ class ModelLikelihood(Likelihood):
             x[block] = unwrapped(x[block], centre, turn)
         return x
 
-    def _at_integers(self, summit: Summit) -> tuple[Summit, tuple[str, ...]]:
-        """Hold each whole number at the better of the two beside the summit, and note any tie."""
+    def _at_integers(self, climb: Climb) -> tuple[Climb, tuple[str, ...]]:
+        """Hold each whole number at the better of the two beside the climb, and note any tie."""
         held, notes = np.zeros(self.space.size, dtype=bool), []
         for name in (variable.name for variable in self.variables if variable.is_integer):
             own = np.isin(np.arange(len(held)), self.program.parameters.blocks[name])
-            params, held = natural_at_edges(self, summit.x, summit.ends), held | own
+            params, held = natural_at_edges(self, climb.x, climb.ends), held | own
             effort, climbs = replace(self.effort, lean=False, held=held), {}
             for whole in np.unique([np.floor(params[name]), np.ceil(params[name])]):
                 x = self.coordinates(params | {name: np.full_like(params[name], whole)})
-                if (start := visit(self, np.where(own, x, summit.x))).value > -np.inf:
-                    climbs[whole] = maximise(self, start.x, effort, summit.curvature.scale)
-            best = max(climbs.values(), key=lambda climb: round(climb.value, 10), default=summit)
+                if (start := visit(self, np.where(own, x, climb.x))).value > -np.inf:
+                    climbs[whole] = maximise(self, start.x, effort, climb.curvature.scale)
+            best = max(climbs.values(), key=lambda climb: round(climb.value, 10), default=climb)
             if (
-                summit.outcome == "converged"
+                climb.outcome == "converged"
                 and sum(c.value > best.value - 1e-10 for c in climbs.values()) > 1
             ):
                 notes.append(f"{name} = {max(climbs):.0f} fits equally well.")
-            summit = replace(best, ends=np.where(own, summit.ends, best.ends))
-        return summit, tuple(notes)
+            climb = replace(best, ends=np.where(own, climb.ends, best.ends))
+        return climb, tuple(notes)
 
     def _onto_data(self, values: Array, scale: float) -> Array:
         """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
@@ -255,7 +249,7 @@ class ModelLikelihood(Likelihood):
             else self.climb_from(near.shape.x, near.shape)
         )
 
-    def climb_from(self, x: Array, like: Summit) -> Peak:
+    def climb_from(self, x: Array, like: Climb) -> Peak:
         """Climb to the nearest peak, whose shape is expected to be `like` a known one's."""
         if not self.program.parameters.integers and (point := quick_climb(self, x, like.frame())):
             return Peak(natural_at_edges(self, point.x, like.ends), point.value)

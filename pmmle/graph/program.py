@@ -13,27 +13,33 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pmmle.errors import InputError
-from pmmle.graph.compiling import Compiled, choose_backend, gradient_of, in_double
-from pmmle.graph.density import density_of, uses
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import Variable
+from pmmle.graph.backend.compiling import Compiled, choose_backend, gradient_of, in_double
+from pmmle.graph.backend.models import initial_values, names_in
+from pmmle.graph.backend.tensors import (
+    Tensor,
+    depends_on,
+    distribution_name,
+    is_constant,
+    operation_name,
+)
 from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
-from pmmle.graph.hidden.effects import effects_of
-from pmmle.graph.hidden.laplace import Structure, find_structure
-from pmmle.graph.hidden.summing import Enumeration, enumerate_hidden
-from pmmle.graph.labels import describe, read_values
-from pmmle.graph.parameters import parameters_of
-from pmmle.graph.roles import assign_roles
+from pmmle.graph.marginal.effects import effects_of
+from pmmle.graph.marginal.enumeration import Enumeration, enumerate_hidden
+from pmmle.graph.marginal.laplace import Structure, find_structure
+from pmmle.graph.reading.labels import describe, read_values
+from pmmle.graph.reading.parameters import parameters_of
+from pmmle.graph.reading.roles import assign_roles
+from pmmle.graph.reading.supports import supports_in
+from pmmle.graph.reading.terms import terms_of, uses
 from pmmle.graph.search.concavity import has_single_peak
 from pmmle.graph.search.ranges import prior_draws
 from pmmle.graph.search.subsets import compile_subset
 from pmmle.graph.search.thresholds import Thresholds
 from pmmle.graph.simulation import Simulator
-from pmmle.graph.snapshot import initial_values, names_in
-from pmmle.graph.supports import supports_in
-from pmmle.graph.tensor import Tensor, depends_on, distribution_name
-from pmmle.graph.traversal import is_constant, operation_name
-from pmmle.inference.curvature import MOST_COORDINATES
-from pmmle.likelihood import Array, Values, Variable
+from pmmle.optimise.curvature import MOST_COORDINATES
 
 
 class Program:
@@ -66,7 +72,7 @@ class Program:
         self.dropped = tuple(names_in(drop, "drop", (p.name for p in model.potentials)))
         held = {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
         self.start = self.start | held
-        self.density = density = density_of(model, roles, self.start)
+        self.density = density = terms_of(model, roles, self.start)
         self.parameters = parameters_of(
             density, roles.parameters, support_of, self.start, self.fixed
         )

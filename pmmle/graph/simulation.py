@@ -8,12 +8,12 @@ from pymc.exceptions import TruncationError
 from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 
-from pmmle.errors import InputError, listing
-from pmmle.graph.compiling import PYTHON_MODE, without_c
-from pmmle.graph.density import Density
-from pmmle.graph.roles import Roles
-from pmmle.graph.tensor import Tensor, depends_on, distribution_name, plain
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, listing
+from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
+from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, plain
+from pmmle.graph.reading.roles import Roles
+from pmmle.graph.reading.terms import Terms
 
 
 def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
@@ -34,7 +34,7 @@ def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..
 class Simulator:
     """Draws the observed variables, with fresh values for the hidden ones."""
 
-    def __init__(self, density: Density, roles: Roles) -> None:
+    def __init__(self, density: Terms, roles: Roles) -> None:
         if roles.potentials:
             raise InputError(
                 f"Data cannot be simulated from a Potential ({listing(roles.potentials)}). Write "

@@ -4,17 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pmmle.errors import listing
-from pmmle.likelihood import (
-    BOUNDARY,
-    OK,
-    UNBOUNDED,
-    UNIDENTIFIED,
-    Likelihood,
-    Peak,
-    Values,
-    Verdict,
-)
+from pmmle.core.arrays import Values
+from pmmle.core.errors import listing
+from pmmle.core.verdict import BOUNDARY, OK, UNBOUNDED, UNIDENTIFIED, Verdict
+from pmmle.inference.likelihood import Likelihood, Peak
 
 _EXPLANATIONS = {
     UNBOUNDED: (

@@ -6,11 +6,13 @@ from numbers import Integral
 
 import numpy as np
 
-from pmmle.errors import FitError, InputError, warn
+from pmmle.core.arguments import generator
+from pmmle.core.arrays import Array
+from pmmle.core.errors import FitError, InputError, warn
+from pmmle.core.executors import Runner
 from pmmle.inference.elements import Elements
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Array, Likelihood, Peak
-from pmmle.parallel import Runner, generator
+from pmmle.inference.likelihood import Likelihood, Peak
 
 MOST_DRAWS = 1_000_000
 # Replicates travel to an executor in batches, since each job carries the data.

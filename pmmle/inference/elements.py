@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmmle.errors import InputError, unknown_name
-from pmmle.likelihood import Array, Values, Variable, unwrapped
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, unknown_name
+from pmmle.core.variables import Variable, unwrapped
 
 
 @dataclass(frozen=True)

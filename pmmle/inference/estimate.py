@@ -6,23 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.errors import InputError, unknown_name, warn
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError, unknown_name, warn
+from pmmle.core.executors import Runner
+from pmmle.core.variables import Variable
+from pmmle.core.verdict import OK, UNBOUNDED, Verdict
 from pmmle.inference.advice import advice
-from pmmle.inference.curvature import MOST_COORDINATES
 from pmmle.inference.elements import Elements, select
+from pmmle.inference.examination import Examination, examine
+from pmmle.inference.likelihood import Likelihood, Peak
 from pmmle.inference.rank import generic_dimension
-from pmmle.inference.verdict import Examination, examine
-from pmmle.likelihood import (
-    OK,
-    UNBOUNDED,
-    Array,
-    Likelihood,
-    Peak,
-    Values,
-    Variable,
-    Verdict,
-)
-from pmmle.parallel import Runner
+from pmmle.optimise.curvature import MOST_COORDINATES
 
 # A covariance table of this many rows takes 3.2 GB.
 MOST_COVARIANCE_ROWS = 20_000

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from pmmle.inference.maximiser import Summit
-from pmmle.inference.rough import scramble, units
-from pmmle.inference.steps import Point, rounding, visit
-from pmmle.likelihood import Array, Likelihood, Objective
+from pmmle.core.arrays import Array, quietly
+from pmmle.core.objective import Objective
+from pmmle.inference.likelihood import Likelihood
+from pmmle.optimise.maximiser import Climb
+from pmmle.optimise.nonsmooth import climb_nonsmooth, units
+from pmmle.optimise.steps import Point, rounding, visit
 
 type Ends = tuple[Array, Array]
 
@@ -17,32 +19,32 @@ _MOST_WAYS = 10
 _LEVEL, _TILT = 1e-7, 1e-4
 
 
-@np.errstate(all="ignore")
-def centred(likelihood: Likelihood, summit: Summit) -> Summit:
-    """Find the ends of a flat top, if the summit lies on one, and move to its middle."""
-    if summit.outcome != "converged":
-        return summit
-    space, curvature, here = likelihood.space, summit.curvature, Point(summit.x, summit.value)
-    free = space.movable(here.x) & ~summit.walled & (summit.ends == 0)
-    is_level = curvature.numb | (np.abs(curvature.diagonal) * curvature.scale**2 < 1e-9)
-    level = np.flatnonzero(free & is_level & ~summit.kinked)[:_MOST_WAYS]
+@quietly
+def centred(likelihood: Likelihood, climb: Climb) -> Climb:
+    """Find the ends of a flat top, if the climb lies on one, and move to its middle."""
+    if climb.outcome != "converged":
+        return climb
+    space, curvature, here = likelihood.space, climb.curvature, Point(climb.x, climb.value)
+    free = space.movable(here.x) & ~climb.walled & (climb.ends == 0)
+    is_level = curvature.inert | (np.abs(curvature.diagonal) * curvature.scale**2 < 1e-9)
+    level = np.flatnonzero(free & is_level & ~climb.kinked)[:_MOST_WAYS]
     ways = (curvature.scale * (np.arange(len(free)) == index) for index in level)
     flat = [ends for way in ways if (ends := _ends(likelihood, here, way))]
     diagonal = None
-    if summit.kinked.any() or len(flat) > 1:
-        scale = units(likelihood, here, curvature.scale, curvature.numb)
+    if climb.kinked.any() or len(flat) > 1:
+        scale = units(likelihood, here, curvature.scale, curvature.inert)
         across = partial(
-            _across, likelihood, here, scale * (free & ~(curvature.numb & space.bounded))
+            _across, likelihood, here, scale * (free & ~(curvature.inert & space.bounded))
         )
         diagonal = across(
             np.random.default_rng(0).uniform(0.5, 1, len(free)) * (-1) ** np.arange(len(free))
         )
         if flat or diagonal:
             # The top may be a polygon. Tilting it along a coordinate gives that one's whole range.
-            rough = np.flatnonzero(free & (is_level | summit.kinked))[:_MOST_WAYS]
+            rough = np.flatnonzero(free & (is_level | climb.kinked))[:_MOST_WAYS]
             flat = [ends for j in rough if (ends := across(np.arange(len(free)) == j))] or flat
     if not flat:
-        return summit
+        return climb
     corners = [
         likelihood.natural(end) for ends in ([diagonal] if diagonal else flat) for end in ends
     ]
@@ -50,7 +52,7 @@ def centred(likelihood: Likelihood, summit: Summit) -> Summit:
     moves = np.any([low != high for low, high in flat], axis=0)
     middle = visit(likelihood, np.where(moves, likelihood.coordinates(mean), here.x))
     is_as_high = middle.value > here.value - 10 * _LEVEL
-    return replace(summit, x=middle.x if is_as_high else here.x, flat=tuple(flat))
+    return replace(climb, x=middle.x if is_as_high else here.x, flat=tuple(flat))
 
 
 class _Tilted(Objective):
@@ -70,7 +72,7 @@ def _across(objective: Objective, here: Point, scale: Array, tilt: Array) -> End
     free, basis = scale > 0, np.diag(scale)[:, scale > 0]
     slopes = np.where(free, _TILT * tilt / scale, 0)
     one, other = (
-        scramble(_Tilted(objective, here.x, side * slopes), here, basis, rounds=2).x
+        climb_nonsmooth(_Tilted(objective, here.x, side * slopes), here, basis, rounds=2).x
         for side in (-1, 1)
     )
     moves = free & (np.abs(other - one) > 30 * _TILT * scale)

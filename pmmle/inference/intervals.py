@@ -9,16 +9,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pmmle.errors import FitError, InputError, listing, unknown_name, warn
+from pmmle.core.arrays import Array
+from pmmle.core.errors import FitError, InputError, listing, unknown_name, warn
+from pmmle.core.verdict import FIXED, OK
 from pmmle.inference.bootstrap import replicate_estimates
 from pmmle.inference.elements import Elements
 from pmmle.inference.estimate import Estimate
+from pmmle.inference.examination import natural_at_edges
+from pmmle.inference.geometry import Geometry, geometry_at
+from pmmle.inference.likelihood import Likelihood
 from pmmle.inference.limits import Limit
-from pmmle.inference.maximiser import maximise
-from pmmle.inference.profile import Element, Profiler, Rest
-from pmmle.inference.terrain import Terrain, survey
-from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import FIXED, OK, Array, Likelihood
+from pmmle.inference.profile import Element, ProfilePoint, Profiler
+from pmmle.optimise.maximiser import maximise
 
 _METHODS = ("profile", "wald", "sandwich", "bootstrap")
 # A point of a profile that is this much above the fit belongs to another peak.
@@ -77,29 +79,29 @@ def _quantile(prob: float) -> float:
 def _profile_limits(estimate: Estimate, elements: Sequence[Element], prob: float) -> Array:
     if not elements or not estimate.has_finite_top:
         return np.full((len(elements), 2), np.nan)
-    likelihood, terrain = estimate.likelihood, estimate.examination.shape
+    likelihood, geometry = estimate.likelihood, estimate.examination.shape
     # The best whole number lies a little below the peak of the smooth likelihood through it.
     rounded = any(variable.is_integer for variable in likelihood.variables)
-    below = terrain.value - estimate.peak.loglik if rounded else 0.0
+    below = geometry.value - estimate.peak.loglik if rounded else 0.0
     for _ in range(3):
-        job = partial(_both_limits, likelihood, terrain, estimate.peak.rivals, prob, below)
+        job = partial(_both_limits, likelihood, geometry, estimate.peak.rivals, prob, below)
         results = estimate.runner.map(job, elements, "Profiling")
         best = max((rest for _, rest in results), key=lambda rest: rest.loglik)
-        if best.loglik < terrain.value + _HIGHER + 2 * terrain.shortfall:
+        if best.loglik < geometry.value + _HIGHER + 2 * geometry.shortfall:
             break
-        terrain = _report_higher(estimate, best)
+        geometry = _report_higher(estimate, best)
     return np.array([limits for limits, _ in results])
 
 
 def _both_limits(
     likelihood: Likelihood,
-    terrain: Terrain,
+    geometry: Geometry,
     rivals: Sequence[Array],
     prob: float,
     below: float,
     element: Element,
-) -> tuple[list[float], Rest]:
-    profiler = Profiler(likelihood, terrain, [element], rivals)
+) -> tuple[list[float], ProfilePoint]:
+    profiler = Profiler(likelihood, geometry, [element], rivals)
     # At an edge that the data set, the deviance is chi-squared with 2 degrees of freedom.
     cutoff = -2 * np.log1p(-prob) if profiler.rests_on_data() else _quantile(prob) ** 2
     sides = [Limit(profiler, side, np.sqrt(cutoff + 2 * below)) for side in (-1, 1)]
@@ -107,23 +109,23 @@ def _both_limits(
     return limits, max((side.highest for side in sides), key=lambda rest: rest.loglik)
 
 
-def _report_higher(estimate: Estimate, rest: Rest) -> Terrain:
+def _report_higher(estimate: Estimate, rest: ProfilePoint) -> Geometry:
     """Climb to the better peak that a profile ran into, and tell the user where it is."""
     likelihood = estimate.likelihood
-    summit = maximise(likelihood, rest.x)
-    values = natural_at_edges(likelihood, summit.x, summit.ends)
+    climb = maximise(likelihood, rest.x)
+    values = natural_at_edges(likelihood, climb.x, climb.ends)
     where = listing(
         f"{v.name!r}: {np.array2string(values[v.name], precision=6, separator=', ', threshold=12)}"
         for v in likelihood.variables
         if v.role == "parameter"
     )
     warn(
-        f"Profiling found a higher peak, so this fit is not the maximum: loglik {summit.value:.6g} "
+        f"Profiling found a higher peak, so this fit is not the maximum: loglik {climb.value:.6g} "
         f"against {estimate.peak.loglik:.6g}. Intervals and deviances refer to the higher peak. "
         f"Fit again with more starts=, or with initvals={{{where}}}."
     )
     with np.errstate(all="ignore"):
-        return survey(likelihood, summit)
+        return geometry_at(likelihood, climb)
 
 
 def profile_grid(
@@ -143,19 +145,19 @@ def profile_grid(
     if not estimate.has_finite_top:
         raise FitError("The fit has no finite maximum to profile around. See fit.status.")
 
-    likelihood, terrain = estimate.likelihood, estimate.examination.shape
+    likelihood, geometry = estimate.likelihood, estimate.examination.shape
     count = points or (41 if len(labels) == 1 else 15)
     axes = [
-        _axis(Profiler(likelihood, terrain, [e]), _quantile(prob), count) for e in chosen.each()
+        _axis(Profiler(likelihood, geometry, [e]), _quantile(prob), count) for e in chosen.each()
     ]
-    profiler = Profiler(likelihood, terrain, chosen.each())
+    profiler = Profiler(likelihood, geometry, chosen.each())
     # One job walks each line of the grid outwards from its middle.
     jobs = [[]] if len(axes) == 1 else [[value] for value in axes[0]]
     units = np.array([np.ptp(axis) / 6 for axis in axes])
     lines = estimate.runner.map(partial(_line, profiler, axes[-1], units), jobs, "Profiling")
     rests = [rest for line in lines for rest in line]
-    best, top = max(rests, key=lambda rest: np.nan_to_num(rest.loglik, nan=-np.inf)), terrain.value
-    if best.loglik > top + 10 * _HIGHER + 2 * terrain.shortfall:
+    best, top = max(rests, key=lambda rest: np.nan_to_num(rest.loglik, nan=-np.inf)), geometry.value
+    if best.loglik > top + 10 * _HIGHER + 2 * geometry.shortfall:
         top = _report_higher(estimate, best).value
     return np.array([[*r.values, r.loglik, max(2 * (top - r.loglik), 0.0)] for r in rests])
 
@@ -176,9 +178,9 @@ def _axis(profiler: Profiler, quantile: float, count: int) -> Array:
     return np.asarray(centre + np.concatenate(steps if count - below > 1 else [steps[0], [0.0]]))
 
 
-def _line(profiler: Profiler, axis: Array, units: Array, held: list[float]) -> list[Rest]:
+def _line(profiler: Profiler, axis: Array, units: Array, held: list[float]) -> list[ProfilePoint]:
     middle = int(np.abs(axis - profiler.top.values[-1]).argmin())
-    rests: dict[int, Rest] = {}
+    rests: dict[int, ProfilePoint] = {}
     with np.errstate(all="ignore"):
         for index in [*range(middle, len(axis)), *range(middle - 1, -1, -1)]:
             start = rests.get(index - 1 if index > middle else index + 1, profiler.top)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmmle.inference.profile import GIVE, Profiler, Rest
-from pmmle.inference.steps import FARTHEST
+from pmmle.core.arrays import quietly
+from pmmle.inference.profile import GIVE, ProfilePoint, Profiler
+from pmmle.optimise.steps import FARTHEST
 
 # A profile that is still low this many times its first step away never crosses.
 _NEVER = 1e6
@@ -37,9 +38,9 @@ class Limit:
     profiler: Profiler
     side: float
     wanted: float
-    highest: Rest = field(init=False)
+    highest: ProfilePoint = field(init=False)
 
-    @np.errstate(all="ignore")
+    @quietly
     def find(self) -> float:
         """Return the limit; NaN if the likelihood became infinite on the way, or has no maximum."""
         self.highest = top = self.profiler.top
@@ -60,11 +61,11 @@ class Limit:
         """The length of the first step."""
         return self.profiler.unit()
 
-    def _root(self, rest: Rest) -> float:
+    def _root(self, rest: ProfilePoint) -> float:
         self.highest = max(self.highest, rest, key=lambda point: point.loglik)
         return float(np.sqrt(max(2 * (self.profiler.top.loglik - rest.loglik), 0.0)))
 
-    def _newton(self) -> tuple[float | None, Rest]:
+    def _newton(self) -> tuple[float | None, ProfilePoint]:
         """Run Newton's method on the root of the deviance. Also return the last point inside."""
         side, wanted, inside = self.side, self.wanted, self.profiler.top
         start, centre, outside = inside, inside.values[0], side * np.inf
@@ -89,7 +90,7 @@ class Limit:
             give = min(max(abs(aim - value), root / fall / 10), root / fall)
         return None, inside
 
-    def _bracket(self, inside: Rest, peaks: list[Rest]) -> float:
+    def _bracket(self, inside: ProfilePoint, peaks: list[ProfilePoint]) -> float:
         """Step outwards until the profile is past its cut-off, then close in on the crossing."""
         side, wanted, step = self.side, self.wanted, self._first
         outside: _Outside | None = None
@@ -123,7 +124,7 @@ class Limit:
                 inside, outside = rest, None if is_tight else outside
         return np.nan
 
-    def _between(self, inside: Rest, outside: _Outside, turn: int) -> float:
+    def _between(self, inside: ProfilePoint, outside: _Outside, turn: int) -> float:
         """Choose where to look within a bracket; its far end, once it is tight.
 
         That end was reached in a long stride, and so is tried again from close by.
@@ -137,14 +138,14 @@ class Limit:
         share = (self.wanted - below) / (outside.root - below) if is_secant else 0.5
         return float(here + width * np.clip(share, 0.01, 0.99))
 
-    def _never_crosses(self, inside: Rest, further: Rest) -> bool:
+    def _never_crosses(self, inside: ProfilePoint, further: ProfilePoint) -> bool:
         """Say whether the profile has levelled off far out, or drowns in rounding error."""
         root, noise = self._root(further), self._noise(further)
         is_level = root < min(1.01 * self._root(inside) + 1e-7, self.wanted)
         is_far = self._gone(further.values[0]) > _NEVER * self._first or noise > 1e-6
         return (is_level and is_far) or noise > 1e-2
 
-    def _higher_at(self, value: float, starts: list[Rest]) -> Rest | None:
+    def _higher_at(self, value: float, starts: list[ProfilePoint]) -> ProfilePoint | None:
         """Return a point at `value` that is still within the cut-off, if any start leads to one."""
         for start in starts:
             if rest := self._towards(start, value, max(self._gone(value), self._first) / 10):
@@ -156,20 +157,20 @@ class Limit:
                     return rest
         return None
 
-    def _around(self, rest: Rest) -> list[Rest]:
+    def _around(self, rest: ProfilePoint) -> list[ProfilePoint]:
         """Scatter starts around a point among kinks, where each corner may be a small peak."""
-        axes, count = self.profiler.terrain.axes, 2 * self.profiler.terrain.kinked
+        axes, count = self.profiler.geometry.axes, 2 * self.profiler.geometry.kinked
         steps = np.random.default_rng(0).normal(size=(count, axes.shape[1])) @ axes.T
         return [replace(rest, x=rest.x + step) for step in [*steps, *-steps]]
 
-    def _towards(self, start: Rest, aim: float, distance: float) -> Rest | None:
+    def _towards(self, start: ProfilePoint, aim: float, distance: float) -> ProfilePoint | None:
         give = _STIFF * max(distance, 1e-6 * self._first)
         return self.profiler.pull(start, np.array([aim]), np.array([give]))
 
     def _gone(self, value: float) -> float:
         return float(abs(value - self.profiler.top.values[0]))
 
-    def _end_of_range(self, inside: Rest) -> float:
+    def _end_of_range(self, inside: ProfilePoint) -> float:
         """Return the farthest value that the element can take: a bound, or else infinity."""
         likelihood, [(name, index)] = self.profiler.likelihood, self.profiler.elements
         ways = np.sign(self.side * likelihood.element(inside.x, name, index)[1])
@@ -178,10 +179,10 @@ class Limit:
         is_bound = abs(end) < 1e30 and self.side * (end - inside.values[0]) >= 0
         return round(end, 30) if is_bound else self.side * np.inf
 
-    def _noise(self, rest: Rest) -> float:
+    def _noise(self, rest: ProfilePoint) -> float:
         """Return the rounding error that a growing shape has added since the estimate."""
         return self.profiler.likelihood.cancellation(rest.x) - self._own_noise
 
     @cached_property
     def _own_noise(self) -> float:
-        return 3 * self.profiler.likelihood.cancellation(self.profiler.terrain.x)
+        return 3 * self.profiler.likelihood.cancellation(self.profiler.geometry.x)

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from pmmle.inference.curvature import SATURATED
+from pmmle.core.arrays import quietly
+from pmmle.core.verdict import FIXED
 from pmmle.inference.estimate import Estimate
-from pmmle.inference.steps import bfgs, holding, visit
-from pmmle.likelihood import FIXED, Likelihood
+from pmmle.inference.likelihood import Likelihood
+from pmmle.optimise.curvature import SATURATED
+from pmmle.optimise.steps import bfgs, holding, visit
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100
@@ -25,7 +27,7 @@ def same_data(one: Likelihood, other: Likelihood) -> bool:
     return all(left == right for left, right in zip(ours, theirs, strict=False))
 
 
-@np.errstate(all="ignore")
+@quietly
 def is_regular(null: Estimate, full: Estimate) -> bool:
     """Say whether the likelihood ratio of the two has its textbook distribution."""
     if not full.likelihood.has_inside(null.likelihood) or _lies_on_an_edge(null, full):
@@ -69,18 +71,18 @@ def _loses_a_parameter(null: Estimate, full: Estimate) -> bool:
 
     Wherever such a parameter is held, the larger model still fits as well as the null.
     """
-    likelihood, summit, terrain = full.likelihood, full.peak.shape, full.examination.shape
+    likelihood, climb, geometry = full.likelihood, full.peak.shape, full.examination.shape
     space, floor = likelihood.space, null.peak.loglik - 0.05
-    errors = np.linalg.norm(terrain.axes, axis=1)
+    errors = np.linalg.norm(geometry.axes, axis=1)
     # An ordinary parameter has fallen far below the null at this distance.
-    reach = 3 * errors * (np.sqrt(max(2 * (terrain.value - floor), 0)) + 3)
-    for low, high in terrain.flat:
+    reach = 3 * errors * (np.sqrt(max(2 * (geometry.value - floor), 0)) + 3)
+    for low, high in geometry.flat:
         reach = np.maximum(reach, 20 * np.abs(high - low))
-    reach, basis = np.where(space.bounded, reach.clip(max=3), reach), summit.basis(space)
+    reach, basis = np.where(space.bounded, reach.clip(max=3), reach), climb.basis(space)
 
     def fits(index: int, side: int) -> bool:
         held = np.arange(space.size) == index
-        here = visit(likelihood, terrain.x + side * reach * held)
+        here = visit(likelihood, geometry.x + side * reach * held)
         if here.value == -np.inf:
             return False
         return bfgs(likelihood, here, holding(basis, held), 30, 1e-4)[0].value > floor

@@ -11,12 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.inference.maximiser import Effort, Frame, maximise, quick_climb
-from pmmle.inference.probes import walk
-from pmmle.inference.steps import Point, bfgs, visit
-from pmmle.inference.terrain import Terrain
-from pmmle.inference.verdict import natural_at_edges
-from pmmle.likelihood import Array, Likelihood, Objective
+from pmmle.core.arrays import Array
+from pmmle.core.objective import Objective
+from pmmle.inference.examination import natural_at_edges
+from pmmle.inference.geometry import Geometry
+from pmmle.inference.likelihood import Likelihood
+from pmmle.optimise.escapes import walk
+from pmmle.optimise.maximiser import Effort, Frame, maximise, quick_climb
+from pmmle.optimise.steps import Point, bfgs, visit
 
 type Element = tuple[str, int]
 
@@ -25,7 +27,7 @@ GIVE = 0.1
 
 
 @dataclass(frozen=True)
-class Rest:
+class ProfilePoint:
     """A point of a profile: the elements' values, the log-likelihood and its slopes in them."""
 
     x: Array
@@ -35,7 +37,7 @@ class Rest:
     frame: Frame | None
 
 
-class _Sprung(Objective):
+class _Penalised(Objective):
     def __init__(
         self, likelihood: Likelihood, elements: Sequence[Element], targets: Array, give: Array
     ) -> None:
@@ -86,22 +88,22 @@ class Profiler:
     """
 
     likelihood: Likelihood
-    terrain: Terrain
+    geometry: Geometry
     elements: Sequence[Element]
     rivals: Sequence[Array] = ()
 
     @cached_property
-    def top(self) -> Rest:
-        x, slopes = self.terrain.x, np.zeros(len(self.elements))
-        return Rest(
-            x, self._values(x, self.terrain.ends), self.terrain.value, slopes, self.terrain.frame
+    def top(self) -> ProfilePoint:
+        x, slopes = self.geometry.x, np.zeros(len(self.elements))
+        return ProfilePoint(
+            x, self._values(x, self.geometry.ends), self.geometry.value, slopes, self.geometry.frame
         )
 
     @cached_property
-    def rival_tops(self) -> list[Rest]:
+    def rival_tops(self) -> list[ProfilePoint]:
         top, still = self.top, np.zeros(self.likelihood.space.size)
         return [
-            Rest(x, self._values(x, still), self.likelihood.value(x), top.slopes, None)
+            ProfilePoint(x, self._values(x, still), self.likelihood.value(x), top.slopes, None)
             for x in self.rivals
         ]
 
@@ -109,44 +111,48 @@ class Profiler:
         natural = natural_at_edges(self.likelihood, x, ends)
         return np.array([natural[name].flat[index] for name, index in self.elements], dtype=float)
 
-    def pull(self, start: Rest, targets: Array, give: Array) -> Rest | None:
+    def pull(self, start: ProfilePoint, targets: Array, give: Array) -> ProfilePoint | None:
         """Let the springs move the maximum from `start`. None means that it met a spike."""
-        sprung = _Sprung(self.likelihood, self.elements, targets, give)
-        x, frame = self._predict(sprung, start)
-        if frame and (point := quick_climb(sprung, x, frame)):
+        penalised = _Penalised(self.likelihood, self.elements, targets, give)
+        x, frame = self._predict(penalised, start)
+        if frame and (point := quick_climb(penalised, x, frame)):
             x, ends, frame = point.x, frame.ends, start.frame
-        elif self.terrain.kinked:
-            x, ends = self._along_kinks(sprung, x).x, np.zeros(len(x))
+        elif self.geometry.kinked:
+            x, ends = self._along_kinks(penalised, x).x, np.zeros(len(x))
         else:
-            summit = maximise(sprung, x, Effort(iterations=60), self.terrain.scale)
-            if summit.outcome == "unbounded":
+            climb = maximise(penalised, x, Effort(iterations=60), self.geometry.scale)
+            if climb.outcome == "unbounded":
                 return None
-            x, ends, frame = summit.x, summit.ends, summit.frame()
-        values = self._values(x, ends) if ends.any() else sprung.read(x)[0]
-        return Rest(x, values, self.likelihood.value(x), sprung.strain(values) / give, frame)
+            x, ends, frame = climb.x, climb.ends, climb.frame()
+        values = self._values(x, ends) if ends.any() else penalised.read(x)[0]
+        return ProfilePoint(
+            x, values, self.likelihood.value(x), penalised.strain(values) / give, frame
+        )
 
-    def _along_kinks(self, sprung: _Sprung, x: Array) -> Point:
+    def _along_kinks(self, penalised: _Penalised, x: Array) -> Point:
         """Climb by BFGS, begun afresh until it gains no more. A kink has no use for Hessians."""
-        here, axes = visit(sprung, x), self.terrain.axes
+        here, axes = visit(penalised, x), self.geometry.axes
         for _ in range(8):
             before = here.value
-            here = bfgs(sprung, here, sprung.axes(here.x, axes), 50 + 30 * len(x), enough=1e-7)[0]
+            here = bfgs(
+                penalised, here, penalised.axes(here.x, axes), 50 + 30 * len(x), enough=1e-7
+            )[0]
             if here.value < before + 1e-5:
                 break
         return here
 
-    def _predict(self, sprung: _Sprung, start: Rest) -> tuple[Array, Frame | None]:
+    def _predict(self, penalised: _Penalised, start: ProfilePoint) -> tuple[Array, Frame | None]:
         """Let the quadratic picture suggest where to start, and axes that include the springs."""
         if start.frame is None:
             return start.x, None
-        (values, rows), axes = sprung.read(start.x), sprung.axes(start.x, start.frame.axes)
-        force = -sprung.strain(values) / sprung.give + start.slopes
+        (values, rows), axes = penalised.read(start.x), penalised.axes(start.x, start.frame.axes)
+        force = -penalised.strain(values) / penalised.give + start.slopes
         guess = axes @ (force @ rows @ axes)
-        guess /= np.abs(guess[sprung.space.bounded] / 4).max(initial=1.0)
-        tried = (visit(sprung, start.x + share * guess) for share in (1.0, 0.3, 0.0))
+        guess /= np.abs(guess[penalised.space.bounded] / 4).max(initial=1.0)
+        tried = (visit(penalised, start.x + share * guess) for share in (1.0, 0.3, 0.0))
         return max(tried, key=lambda point: point.value).x, replace(start.frame, axes=axes)
 
-    def reach(self, start: Rest, values: Array, unit: Array) -> Rest | None:
+    def reach(self, start: ProfilePoint, values: Array, unit: Array) -> ProfilePoint | None:
         """Return the point of the profile at exactly `values`."""
         give, rest = GIVE * unit / 3, start
         for _ in range(8):
@@ -161,27 +167,27 @@ class Profiler:
 
     def unit(self) -> float:
         """Guess how far the one element must move for the profile to fall by a half."""
-        terrain, [element] = self.terrain, self.elements
-        value, row = self.likelihood.element(terrain.x, *element)
-        guess = np.linalg.norm(row @ np.hstack([np.nan_to_num(terrain.axes), terrain.walls]))
-        loose = np.linalg.norm(row @ np.hstack([terrain.level, terrain.running]))
-        if loose > 1e-4 * np.linalg.norm(row @ terrain.inside):
+        geometry, [element] = self.geometry, self.elements
+        value, row = self.likelihood.element(geometry.x, *element)
+        guess = np.linalg.norm(row @ np.hstack([np.nan_to_num(geometry.axes), geometry.walls]))
+        loose = np.linalg.norm(row @ np.hstack([geometry.level, geometry.running]))
+        if loose > 1e-4 * np.linalg.norm(row @ geometry.inside):
             # A first step that is too long costs a few halvings. One far too short finds no limit.
             size = max(abs(value), 1e-3 * min(float(loose), 1.0))
             return float(max(min(loose, size), 0.1 * size))
-        if (row * terrain.ends).any():
-            index = int(np.abs(row * terrain.ends).argmax())
-            here = Point(terrain.x, terrain.value)
-            if inward := walk(self.likelihood, here, index, -terrain.ends[index], 0.1):
+        if (row * geometry.ends).any():
+            index = int(np.abs(row * geometry.ends).argmax())
+            here = Point(geometry.x, geometry.value)
+            if inward := walk(self.likelihood, here, index, -geometry.ends[index], 0.1):
                 guess = max(guess, abs(self.likelihood.element(inward.x, *element)[0] - value))
         return float(guess or abs(value) or 1.0)
 
     def rests_on_data(self) -> bool:
         """Say whether the one element is held by nothing but an edge that the data set."""
-        terrain, [element] = self.terrain, self.elements
-        row = self.likelihood.element(terrain.x, *element)[1]
-        walls = terrain.walls[:, row @ terrain.walls != 0]
-        if np.linalg.norm(row @ terrain.inside) > 1e-6 * np.linalg.norm(row @ walls):
+        geometry, [element] = self.geometry, self.elements
+        row = self.likelihood.element(geometry.x, *element)[1]
+        walls = geometry.walls[:, row @ geometry.walls != 0]
+        if np.linalg.norm(row @ geometry.inside) > 1e-6 * np.linalg.norm(row @ walls):
             return False
-        beyond = (terrain.x + side * wall for wall in walls.T for side in (-1e-3, 1e-3))
+        beyond = (geometry.x + side * wall for wall in walls.T for side in (-1e-3, 1e-3))
         return any(map(self.likelihood.is_edge_of_data, beyond))

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from pmmle.errors import InputError
-from pmmle.inference.terrain import Terrain
-from pmmle.likelihood import Array, Likelihood
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError
+from pmmle.inference.geometry import Geometry
+from pmmle.inference.likelihood import Likelihood
 
 
-def generic_dimension(likelihood: Likelihood, terrain: Terrain) -> int:
+def generic_dimension(likelihood: Likelihood, geometry: Geometry) -> int:
     """Count the directions that data could tell apart, were the parameters in general position."""
     space = likelihood.space
     # A maximum on an edge may hide a ridge that runs into that edge.
-    redundant = max(terrain.level.shape[1] - len(terrain.flat), 0)
-    if not redundant and not terrain.edges.size:
+    redundant = max(geometry.level.shape[1] - len(geometry.flat), 0)
+    if not redundant and not geometry.edges.size:
         return space.dimension
     with np.errstate(all="ignore"):
-        x = _generic_point(likelihood, terrain)
+        x = _generic_point(likelihood, geometry)
         try:
             rank = None if x is None else _rank_of_scores(likelihood, x)
         except InputError:
@@ -24,24 +25,24 @@ def generic_dimension(likelihood: Likelihood, terrain: Terrain) -> int:
     if rank is None:
         return space.dimension - redundant
     # A threshold moves the likelihood in steps, so its score is always 0.
-    ways = (high - low for low, high in terrain.flat)
+    ways = (high - low for low, high in geometry.flat)
     steps = sum(not likelihood.gradient(x)[1] @ way for way in ways) if x is not None else 0
     return min(rank + steps, space.dimension)
 
 
-def _generic_point(likelihood: Likelihood, terrain: Terrain) -> Array | None:
+def _generic_point(likelihood: Likelihood, geometry: Geometry) -> Array | None:
     """Move away from the peak, where components may coincide and weights vanish."""
     space, rng = likelihood.space, np.random.default_rng(0)
-    centre = terrain.x.copy()
-    for way in terrain.running.T:
+    centre = geometry.x.copy()
+    for way in geometry.running.T:
         lead = np.abs(way).argmax()
         centre -= way * centre[lead] / way[lead]
     logits = space.bounded & ~space.scales
-    centre[logits | terrain.edges.any(axis=1)] = 0.0
+    centre[logits | geometry.edges.any(axis=1)] = 0.0
     # One row's worth of uncertainty is a large move in any units.
-    directions = np.hstack([terrain.inside, terrain.level])
+    directions = np.hstack([geometry.inside, geometry.level])
     spread = np.linalg.norm(directions, axis=1) * np.sqrt(max(likelihood.n_obs, 1.0)) / 2
-    spread = np.where(terrain.running.any(axis=1), np.abs(terrain.x) / 50, spread)
+    spread = np.where(geometry.running.any(axis=1), np.abs(geometry.x) / 50, spread)
     spread = np.where(logits, 1.0, np.where(space.scales, 0.5, spread))
     for shrink in 1.0, 1.0, 0.3, 0.1, 0.01:
         x = centre + shrink * spread * rng.normal(size=space.size)

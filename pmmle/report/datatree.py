@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmmle.errors import InputError
-from pmmle.graph.hidden.estimates import point_estimates
-from pmmle.graph.names import renamed
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import Variable, point_estimates, renamed
+from pmmle.core.verdict import OK, UNBOUNDED, UNIDENTIFIED
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import OK, UNBOUNDED, UNIDENTIFIED, Array, Values, Variable
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -59,7 +59,7 @@ def as_datatree(estimate: Estimate, draws: int | None, rng: np.random.Generator)
     posterior.attrs = {"inference_library": "pmmle", "holds": f"maximum-likelihood {holds}"}
     groups = {"posterior": posterior, **groups}
     if observed := getattr(likelihood, "observed", None):
-        from pmmle.graph.labels import describe
+        from pmmle.graph.reading.labels import describe
 
         model = likelihood.model  # type: ignore[attr-defined]
         pairs = ((describe(model, name, x.shape), x) for name, x in observed.items())
@@ -84,8 +84,8 @@ def _sample(
     for variable, x in point_estimates(estimate.hidden_estimates, likelihood.hidden):
         pairs.append((variable, np.broadcast_to(x, (count, *variable.shape))))
     if program := getattr(likelihood, "program", None):
-        from pmmle.graph.hidden.predictions import predictions
-        from pmmle.graph.labels import describe
+        from pmmle.graph.marginal.predictions import predictions
+        from pmmle.graph.reading.labels import describe
 
         # PyMC copies what it finds in the tree, so a prediction must come with its noise.
         drawn = predictions(program.density, {v.name: x for v, x in pairs}, count, rng)

@@ -10,16 +10,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.arrays import Array, Values, quietly
+from pmmle.core.errors import InputError, listing, unknown_name
 from pmmle.data import Block
-from pmmle.errors import InputError, listing, unknown_name
 from pmmle.families import MvNormal
-from pmmle.families.bound import BoundFamily
-from pmmle.families.categorical import CategoricalDensity, MultinomialDensity
-from pmmle.families.likelihood import FamilyLikelihood
+from pmmle.families.categorical import CategoricalDensity
+from pmmle.families.multinomial import MultinomialDensity
 from pmmle.families.parts import split
-from pmmle.families.passes import quietly
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import DEFAULT_SEED, Array, Values
+from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.likelihood import FamilyLikelihood
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal, panels
 from pmmle.report.marks import (
     MOST_BARS,

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from pmmle.core.arrays import Array
+from pmmle.core.variables import Variable
+from pmmle.core.verdict import FIXED, OK
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import FIXED, OK, Array, Variable
 from pmmle.report.numbers import MISSING, counted, fixed, rounded
-from pmmle.report.page import Banner, Block, Table, Text
+from pmmle.report.page import Banner, PagePart, Text, TextTable
 
 # A longer table than this is cut down to `MOST_ROWS`.
 WHOLE_ROWS, MOST_ROWS = 60, 24
 MEASURES = {"loglik": "log-likelihood", "aic": "AIC", "bic": "BIC", "icl": "ICL"}
 
 
-def fit_page(estimate: Estimate, measures: Mapping[str, float]) -> list[Block]:
+def fit_page(estimate: Estimate, measures: Mapping[str, float]) -> list[PagePart]:
     """Lay out a fit. `measures` holds the log-likelihood and the criteria that apply."""
     likelihood = estimate.likelihood
     sizes = f"{counted(likelihood.n_obs, 'observation')}, {counted(estimate.n_params, 'parameter')}"
@@ -33,7 +35,7 @@ def fit_page(estimate: Estimate, measures: Mapping[str, float]) -> list[Block]:
     ]
 
 
-def verdict_banners(estimate: Estimate) -> list[Block]:
+def verdict_banners(estimate: Estimate) -> list[PagePart]:
     """Say whether the fit can be trusted, and if not, why and what to do."""
     verdict, message = estimate.verdict, estimate.advice
     if not message:
@@ -62,7 +64,7 @@ def _starts_note(estimate: Estimate) -> Iterator[str]:
         yield f"Best of {len(starts)} starts{early}; {reached} reached this peak. See fit.starts."
 
 
-def _estimates(estimate: Estimate) -> Iterator[Block]:
+def _estimates(estimate: Estimate) -> Iterator[PagePart]:
     variables = [v for v in estimate.likelihood.variables if v.role != "per_row"]
     statuses = [np.ravel(estimate.verdict.status[variable.name]) for variable in variables]
     quota = _fair_share([len(status) for status in statuses])
@@ -72,7 +74,7 @@ def _estimates(estimate: Estimate) -> Iterator[Block]:
         for row in _rows(estimate, variable, status, quota)
     ]
     flagged = [position for position, row in enumerate(rows) if row[-1] not in (OK, FIXED, "")]
-    yield Table(["", "estimate", "se", "status"], rows, words=(0, 3), flagged=flagged)
+    yield TextTable(["", "estimate", "se", "status"], rows, words=(0, 3), flagged=flagged)
     if len(variables) > WHOLE_ROWS or any(len(status) > quota for status in statuses):
         tally = Counter(np.concatenate(statuses).tolist())
         kinds = ", ".join(f"{count:,} {status}" for status, count in tally.most_common())

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pmmle.likelihood import Array
+from pmmle.core.arrays import Array
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, PANEL, group_colour, literal
 from pmmle.report.numbers import counted
 

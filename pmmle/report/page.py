@@ -39,7 +39,7 @@ STYLE = """
 """
 
 
-class Block(Protocol):
+class PagePart(Protocol):
     """One part of a page."""
 
     def as_text(self) -> str: ...
@@ -76,7 +76,7 @@ class Banner:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of finished cells.
 
     Attributes
@@ -124,12 +124,12 @@ class Table:
         return f"<tr{' class="caution"' if flagged else ''}>{cells}</tr>\n"
 
 
-def as_text(blocks: Iterable[Block]) -> str:
+def as_text(blocks: Iterable[PagePart]) -> str:
     """Write a page for a terminal."""
     return "\n".join(block.as_text() for block in blocks).strip("\n")
 
 
-def as_html(blocks: Iterable[Block]) -> str:
+def as_html(blocks: Iterable[PagePart]) -> str:
     """Write a page as an HTML fragment that carries its own style."""
     body = "\n".join(block.as_html() for block in blocks)
     # Notebooks would otherwise typeset whatever stands between two dollar signs.

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from pmmle.errors import InputError
+from pmmle.core.errors import InputError
 
 
 def destination(path: str | os.PathLike[str]) -> Path:

@@ -13,12 +13,10 @@ from urllib.parse import quote
 import numpy as np
 import xarray as xr
 
-from pmmle.data import Schema
-from pmmle.errors import InputError
-from pmmle.families.bound import BoundFamily
-from pmmle.families.likelihood import FamilyLikelihood
-from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import (
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import Variable
+from pmmle.core.verdict import (
     BOUNDARY,
     FIXED,
     OK,
@@ -26,13 +24,14 @@ from pmmle.likelihood import (
     UNBOUNDED,
     UNCONVERGED,
     UNIDENTIFIED,
-    Array,
-    Peak,
-    Start,
-    Values,
-    Variable,
     Verdict,
 )
+from pmmle.data import Schema
+from pmmle.inference.estimate import Estimate
+from pmmle.inference.likelihood import Peak
+from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.optimise.multistart import Start
 from pmmle.report.page import printable
 from pmmle.storage.files import write_file
 from pmmle.storage.saved import SavedLikelihood, restored

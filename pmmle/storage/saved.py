@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from pmmle.errors import InputError
-from pmmle.families.bound import BoundFamily
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import Variable
+from pmmle.core.verdict import Verdict
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import Array, Likelihood, Peak, Values, Variable, Verdict
+from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.mixtures.bound import BoundFamily
 
 
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmmle.likelihood import Array
+from pmmle.core.arrays import Array
 
 MOST_CELLS = 4_000_000
 

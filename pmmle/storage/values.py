@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pmmle import families
+from pmmle.mixtures.mixture import Mixture
 
 # By type: the parts that describe a value, and the way back. Subclasses come before their bases.
 _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -45,6 +46,7 @@ _FAMILIES = {
     for name in families.__all__
     if isinstance(kind := getattr(families, name), type) and issubclass(kind, families.Family)
 }
+_FAMILIES["Mixture"] = Mixture
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     **{kind.__name__: build for kind, (_, build) in _FORMS.items()},

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import pmmle
 from pmmle import Classifier, InputError, Mixture, MvNormal, Normal
-from pmmle.families.conjugate.posterior import exact_draws, prior_of
+from pmmle.mixtures.posterior import exact_draws, prior_of
 from pmmle.result import estimate_of
 
 RNG = np.random.default_rng(0)

@@ -27,7 +27,7 @@ from pmmle import (
     Poisson,
 )
 from pmmle.data import read
-from pmmle.families.passes import summarise
+from pmmle.families.base.passes import summarise
 from pmmle.result import estimate_of
 
 COV = np.array([[1.0, 0.4, 0.1], [0.4, 2.0, -0.3], [0.1, -0.3, 0.5]])

@@ -23,7 +23,7 @@ from pmmle import (
     MvNormal,
     Normal,
 )
-from pmmle.families.bound import share_out
+from pmmle.mixtures.bound import share_out
 
 SEEDS = range(8)
 TWO_NORMALS = Mixture(Normal(), 2)

@@ -212,8 +212,8 @@ def bump_statistic(y):
 
 @pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
 def test_replicates_of_a_test_get_the_search_that_the_data_got():
+    from pmmle.core.arguments import generator
     from pmmle.inference.bootstrap import replicate_ratios
-    from pmmle.parallel import generator
     from pmmle.result import estimate_of
 
     model = declared(pitfalls.bump)

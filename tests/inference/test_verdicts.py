@@ -9,8 +9,8 @@ from scipy import optimize, stats
 import pmmle
 from corpus import pitfalls
 from corpus.pitfalls import declared
-from pmmle.inference.maximiser import _Climb
 from pmmle.inference.profile import Profiler
+from pmmle.optimise.maximiser import _Ascent
 
 CUTOFF = stats.chi2.ppf(0.95, 1)
 
@@ -21,7 +21,7 @@ def fit_warning(declare, match):
 
 
 def test_a_search_that_stops_short_is_unconverged(monkeypatch, tmp_path):
-    monkeypatch.setattr(_Climb, "hopeless", lambda climb: True)
+    monkeypatch.setattr(_Ascent, "hopeless", lambda climb: True)
     with pytest.warns(pmmle.FitWarning, match="^Not converged"):
         fit = pmmle.fit(declared(pitfalls.robust_line), fixed={"intercept": 1}, starts=1)
     assert fit.summary()["status"].tolist() == ["fixed", "unconverged", "unconverged"]

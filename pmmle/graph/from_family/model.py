@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pmmle.families import Family, solve_family
-from pmmle.families.conjugate.posterior import prior_of
-from pmmle.families.conjugate.prior import Choice, Prior
-from pmmle.families.likelihood import FamilyLikelihood
-from pmmle.graph.flatten import flat
+from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.executors import Runner
+from pmmle.core.variables import renamed
+from pmmle.families import Family
+from pmmle.families.priors.choice import Choice, FamilyPrior
+from pmmle.graph.flat_priors import flat
 from pmmle.graph.from_family.parameters import declare_parameters
 from pmmle.graph.from_family.rows import declare_rows
-from pmmle.graph.names import renamed
-from pmmle.likelihood import DEFAULT_SEED
-from pmmle.parallel import Runner
+from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.mixtures.posterior import prior_of
+from pmmle.mixtures.solving import solve_family
 
 
 def to_pymc(family: Family, data: Any, prior: Choice = None, *, weights: Any = None) -> pm.Model:
@@ -52,7 +53,7 @@ def to_pymc(family: Family, data: Any, prior: Choice = None, *, weights: Any = N
     return model_of(likelihood, prior_of(likelihood, peak, prior))
 
 
-def model_of(likelihood: FamilyLikelihood, prior: Prior, *, fold: bool = False) -> pm.Model:
+def model_of(likelihood: FamilyLikelihood, prior: FamilyPrior, *, fold: bool = False) -> pm.Model:
     """Build the model. `fold` counts repeated rows once: faster to sample, but a potential."""
     bound, rows = likelihood.bound, likelihood.data.in_memory()
     if fold and (folded := rows.folded()).n_rows < rows.n_rows:

@@ -15,17 +15,17 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.shape_utils import change_dist_size
 
-from pmmle.errors import InputError
-from pmmle.families.bound import BoundFamily
-from pmmle.families.conjugate.counts import Beta, Dirichlet, Gamma
-from pmmle.families.conjugate.gaussian import GaussianLaw, NormalInverseWishart
-from pmmle.families.conjugate.law import Law
-from pmmle.families.conjugate.prior import Prior
-from pmmle.families.domains import Simplexes
-from pmmle.families.parameter import Coords, Parameter
-from pmmle.graph.names import escaped
-from pmmle.graph.tensor import Tensor
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.variables import escaped
+from pmmle.families.base.domains import Simplexes
+from pmmle.families.base.parameter import Coords, Parameter
+from pmmle.families.priors.choice import FamilyPrior
+from pmmle.families.priors.counts import BetaPrior, DirichletPrior, GammaPrior
+from pmmle.families.priors.gaussian import GaussianPrior, NormalInverseWishart
+from pmmle.families.priors.prior import Prior
+from pmmle.graph.backend.tensors import Tensor
+from pmmle.mixtures.bound import BoundFamily
 
 type Tensors = dict[str, Tensor]
 
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
         return tuple(len(labels) for labels in self.coords.values())
 
 
-def declare_parameters(bound: BoundFamily, prior: Prior) -> Tensors:
+def declare_parameters(bound: BoundFamily, prior: FamilyPrior) -> Tensors:
     """Add the parameters to the model in context, and return them as the numerics hold them.
 
     Their first axis is the components, and has length 1 where these share a value.
@@ -103,7 +103,7 @@ def _pieces(bound: BoundFamily, parameter: Parameter) -> Iterator[Piece]:
         yield Piece(f"{name}_diagonal", lead | columns, cells if columns else cells.reshape(()))
 
 
-def _weights(bound: BoundFamily, prior: Prior) -> Tensor:
+def _weights(bound: BoundFamily, prior: FamilyPrior) -> Tensor:
     if bound.n_components == 1:
         return pm.Deterministic("w", pt.ones(1), dims="component") if bound.mixed else pt.ones(1)
     if "w" in prior.custom:
@@ -112,7 +112,7 @@ def _weights(bound: BoundFamily, prior: Prior) -> Tensor:
 
 
 def _estimated(
-    bound: BoundFamily, parameter: Parameter, law: Law, custom: Any, spread: Tensor | None
+    bound: BoundFamily, parameter: Parameter, law: Prior, custom: Any, spread: Tensor | None
 ) -> Tensor:
     """Declare the pieces of a parameter, and join them. A simplex of one element is just 1."""
     copies, shape = _copies(bound, parameter), parameter.domain.shape
@@ -122,7 +122,7 @@ def _estimated(
         pm.modelcontext(None).add_coords({dim: list(x) for dim, x in piece.coords.items()})
         if parameter.name in custom:
             rv = _given(piece, custom[parameter.name])
-        elif isinstance(law, GaussianLaw) and parameter.kind == "mu":
+        elif isinstance(law, GaussianPrior) and parameter.kind == "mu":
             rv = _mean(piece, law, spread, copies)
         else:
             rv = _conjugate(piece, law)
@@ -167,7 +167,7 @@ def _given(piece: Piece, dist: Tensor) -> Tensor:
     return pm.modelcontext(None).register_rv(rv, piece.name, dims=tuple(piece.coords) or None)
 
 
-def _mean(piece: Piece, law: GaussianLaw, spread: Tensor, copies: int) -> Tensor:
+def _mean(piece: Piece, law: GaussianPrior, spread: Tensor, copies: int) -> Tensor:
     """Declare a mean. One that is shared while the spreads differ is scaled by psi instead."""
     mean = law.mean[piece.cells]
     if isinstance(law, NormalInverseWishart):
@@ -180,15 +180,15 @@ def _mean(piece: Piece, law: GaussianLaw, spread: Tensor, copies: int) -> Tensor
     return pm.Normal(piece.name, mean, sigma, **_layout(piece))
 
 
-def _conjugate(piece: Piece, law: Law) -> Tensor:
+def _conjugate(piece: Piece, law: Prior) -> Tensor:
     """Declare any parameter but a mean."""
     name, cells, layout = piece.name, piece.cells, _layout(piece)
-    if isinstance(law, Dirichlet):
+    if isinstance(law, DirichletPrior):
         return pm.Dirichlet(name, law.a[cells], **layout)
-    if isinstance(law, Beta | Gamma):
-        kind = pm.Beta if isinstance(law, Beta) else pm.Gamma
+    if isinstance(law, BetaPrior | GammaPrior):
+        kind = pm.Beta if isinstance(law, BetaPrior) else pm.Gamma
         return kind(name, alpha=law.alpha[cells], beta=law.beta[cells], **layout)
-    assert isinstance(law, GaussianLaw)
+    assert isinstance(law, GaussianPrior)
     if isinstance(law, NormalInverseWishart):
         return pm.CustomDist(
             name,

@@ -10,20 +10,23 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pmmle.core.arguments import refuse_if_huge
+from pmmle.core.arrays import Array
 from pmmle.data import Rows, read_new
+from pmmle.families.base.gaussian import HALF_LOG_2PI
 from pmmle.families.binomial import BinomialDensity
-from pmmle.families.bound import BoundFamily
-from pmmle.families.categorical import CategoricalDensity, MultinomialDensity
+from pmmle.families.categorical import CategoricalDensity
+from pmmle.families.exponential import ExponentialDensity
 from pmmle.families.independent import IndependentDensity
-from pmmle.families.mvnormal import MvNormalDensity
-from pmmle.families.normal import HALF_LOG_2PI, NormalDensity
-from pmmle.families.parameter import refuse_if_huge
+from pmmle.families.multinomial import MultinomialDensity
+from pmmle.families.mv_normal import MvNormalDensity
+from pmmle.families.normal import NormalDensity
 from pmmle.families.parts import split
-from pmmle.families.rates import ExponentialDensity, PoissonDensity
-from pmmle.families.simulation import simulate
+from pmmle.families.poisson import PoissonDensity
+from pmmle.graph.backend.tensors import Tensor
 from pmmle.graph.from_family.parameters import Tensors, half_logdet, is_plain
-from pmmle.graph.tensor import Tensor
-from pmmle.likelihood import Array
+from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.simulation import simulate
 
 NAME = "x"
 

@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.tensor import Tensor, depends_on, distribution_name
-from pmmle.graph.traversal import REARRANGING, operation_name
+from pmmle.graph.backend.tensors import (
+    REARRANGING,
+    Tensor,
+    depends_on,
+    distribution_name,
+    operation_name,
+)
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program

@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import DenseTensorConstant
 
-from pmmle.errors import FitError, InputError
-from pmmle.inference.steps import visit
-from pmmle.likelihood import Array
+from pmmle.core.arrays import Array
+from pmmle.core.errors import FitError, InputError
+from pmmle.optimise.steps import visit
 
 if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood

@@ -12,8 +12,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import DenseTensorConstant
 from scipy.special import expit, logit
 
+from pmmle.core.arrays import Array
+from pmmle.core.objective import Space
 from pmmle.graph.simulation import prior_sampler
-from pmmle.likelihood import Array, Space
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pmmle.core.arrays import Array, quietly
 from pmmle.graph.search.ranges import Ranges, data_columns, space_filling_points
 from pmmle.graph.search.subsets import subset_fits
 from pmmle.graph.search.thresholds import Threshold
-from pmmle.inference.maximiser import Counted, Summit
-from pmmle.inference.search import End, Proposal
-from pmmle.inference.slices import bends_down, highest_gaps, slice_along
-from pmmle.inference.steps import SAME_HEIGHT, Point, bfgs, holding, visit
-from pmmle.likelihood import Array
+from pmmle.optimise.maximiser import Climb, Counted
+from pmmle.optimise.multistart import End, Proposal
+from pmmle.optimise.slices import bends_down, highest_gaps, slice_along
+from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
 
 if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood
@@ -57,8 +57,8 @@ class Screen:
     def _columns(self) -> list[Array]:
         return data_columns(self.likelihood.program, list(self.likelihood.observed.values()))
 
-    @np.errstate(all="ignore")
-    def round(self, best: Summit, peaks: Sequence[End]) -> list[Proposal]:
+    @quietly
+    def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]:
         """Look along lines through a peak not yet used, at fits to few rows, and far and wide."""
         ranges = Ranges.of(self.space, self.likelihood.program.prior_draws, best.x)
         concave = self._concave(best)
@@ -78,7 +78,7 @@ class Screen:
             proposals += [Proposal(point.x) for point in _highest(fits)]
         return [*proposals, *islice(self._scattered(best, ranges, concave), self.size)]
 
-    def _concave(self, best: Summit) -> Array:
+    def _concave(self, best: Climb) -> Array:
         """Mask the coefficients along which, the rest being held, the likelihood is one hill."""
         concave, here = np.zeros(self.space.size, dtype=bool), Point(best.x, best.value)
         for block in self.blocks:
@@ -108,7 +108,7 @@ class Screen:
         return [*(Proposal(point.x) for point in _highest(peaks)), *troughs]
 
     def _from_thresholds(
-        self, thresholds: list[Threshold], best: Summit, x: Array
+        self, thresholds: list[Threshold], best: Climb, x: Array
     ) -> Iterator[Proposal]:
         for threshold in thresholds:
             profile = self._profile(threshold, best.basis(self.space), x)
@@ -142,11 +142,11 @@ class Screen:
 
     # Scattered points
 
-    def _scattered(self, best: Summit, ranges: Ranges, concave: Array) -> Iterator[Proposal]:
+    def _scattered(self, best: Climb, ranges: Ranges, concave: Array) -> Iterator[Proposal]:
         """Yield starts of each kind in turn, each the best of some candidates."""
         cube = space_filling_points(self.space.size, self.rng)
 
-        def space_filling(best: Summit) -> Array:
+        def space_filling(best: Climb) -> Array:
             return np.where(concave, best.x, ranges.point(next(cube)))
 
         edges = self._near_edges(best)
@@ -165,7 +165,7 @@ class Screen:
             if kind is space_filling:
                 yield from islice(edges, 1)
 
-    def _near_edges(self, best: Summit) -> Iterator[Proposal]:
+    def _near_edges(self, best: Climb) -> Iterator[Proposal]:
         """Hold a spread or a share near its edge, where a second peak often lies."""
         for index in self.rng.permutation(np.flatnonzero(self.space.bounded & ~_lost(best))):
             held = np.arange(self.space.size) == index
@@ -180,27 +180,27 @@ class Screen:
     def _towards(self, safe: Array, x: Array) -> Array:
         return self._best([safe + (x - safe) * share for share in (0.5, -0.5, 0.01, 0.0)]).x
 
-    def _around_peak(self, best: Summit) -> Array:
+    def _around_peak(self, best: Climb) -> Array:
         # One row's worth of uncertainty is a large move, whatever the units and offsets.
         rows, bounded = max(self.likelihood.n_obs, 1), self.space.bounded
         spread = best.curvature.scale * np.sqrt(rows) * self.rng.uniform(0.5, 2)
         # A coefficient that runs off has no uncertainty to go by.
         size = np.abs(best.x)
         spread = np.where(bounded, 1.0, np.where((spread > 1e4 * size) & (size > 1), size, spread))
-        lost = bounded & (best.curvature.numb | (best.outcome == "unbounded"))
+        lost = bounded & (best.curvature.inert | (best.outcome == "unbounded"))
         return np.asarray(np.where(lost, self.first, best.x) + self.rng.normal(0, spread))
 
-    def _near_first(self, best: Summit) -> Array:
+    def _near_first(self, best: Climb) -> Array:
         shift = self.rng.normal(0, 0.4, self.space.size)
         return np.where(self.space.bounded, self.first + 2 * shift, self.first * np.exp(shift))
 
-    def _any_size(self, best: Summit) -> Array:
+    def _any_size(self, best: Climb) -> Array:
         first, size = self.first, self.space.size
         unknown = self.rng.choice([-1, 1, 1], size) * 10 ** self.rng.uniform(-3, 3, size)
         scaled = np.where(first == 0, unknown, first * np.exp(self.rng.normal(0, 1.5, size)))
         return np.where(self.space.bounded, first + self.rng.normal(0, 1.5, size), scaled)
 
-    def _from_data(self, best: Summit) -> Array:
+    def _from_data(self, best: Climb) -> Array:
         """Give parameters the values and spreads of the data: a knot, a peak's place and width."""
         rng, lost, space = self.rng, _lost(best), self.space
         x = np.where(lost, self.first, best.x)
@@ -225,10 +225,10 @@ def _highest(points: list[Point]) -> list[Point]:
     return chosen[:_MOST_CHOSEN]
 
 
-def _lost(summit: Summit) -> Array:
+def _lost(climb: Climb) -> Array:
     """Mask the coordinates that the climb left on a plateau, a ridge or the way to infinity."""
-    curvature = summit.curvature
+    curvature = climb.curvature
     faint = curvature.directions[:, curvature.strengths < 1e-10] / curvature.scale[:, None]
     on_ridge = (np.abs(faint) > 0.01).any(axis=1)
-    running = (summit.outcome != "converged") | (curvature.scale > 100 * (1 + np.abs(summit.x)))
-    return np.asarray(on_ridge | running | curvature.numb)
+    running = (climb.outcome != "converged") | (curvature.scale > 100 * (1 + np.abs(climb.x)))
+    return np.asarray(on_ridge | running | curvature.inert)

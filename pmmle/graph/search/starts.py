@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmmle.errors import InputError, listing
-from pmmle.graph.labels import read_values
-from pmmle.graph.landscape import has_mixture
+from pmmle.core.arrays import Array, Values, quietly
+from pmmle.core.errors import InputError, listing
+from pmmle.core.executors import Runner
+from pmmle.graph.backend.models import initial_values
+from pmmle.graph.components import has_mixture
+from pmmle.graph.reading.labels import read_values
 from pmmle.graph.search.feasible import feasible_start
 from pmmle.graph.search.screening import Screen
-from pmmle.graph.snapshot import initial_values
-from pmmle.inference.maximiser import Summit
-from pmmle.inference.search import Climber, End, Search
-from pmmle.likelihood import Array, Peak, Values
-from pmmle.parallel import Runner
+from pmmle.inference.likelihood import Peak
+from pmmle.optimise.maximiser import Climb
+from pmmle.optimise.multistart import Climber, End, Search
 
 if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood
@@ -28,7 +29,7 @@ _QUIET = Runner(progressbar=False)
 _SPIKE = "This is the highest proper peak. Elsewhere the likelihood has an infinite spike."
 
 
-@np.errstate(all="ignore")
+@quietly
 def search_model(
     likelihood: ModelLikelihood, rng: np.random.Generator, runner: Runner = _QUIET
 ) -> Peak:
@@ -52,7 +53,7 @@ def search_model(
         notes += (_SPIKE,)
     return replace(
         peak,
-        # A start that reached the summit counts as having reached the whole number beside it.
+        # A start that reached the climb counts as having reached the whole number beside it.
         starts=tuple(
             replace(start, loglik=peak.loglik) if start.loglik == best.value else start
             for start in search.records()
@@ -63,13 +64,13 @@ def search_model(
     )
 
 
-def _is_spurious(likelihood: ModelLikelihood, spike: Summit, peak: Summit) -> bool:
+def _is_spurious(likelihood: ModelLikelihood, spike: Climb, peak: Climb) -> bool:
     """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
     if spike.walled.any() or has_mixture(likelihood.program):
         return True
     if likelihood.laplace:
         return False
-    there, here = (likelihood.rows(summit.x) for summit in (spike, peak))
+    there, here = (likelihood.rows(climb.x) for climb in (spike, peak))
     gains = (high - low for high, low in zip(there, here, strict=True) if len(high))
     return not any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pytensor.tensor as pt
 
-from pmmle.graph.compiling import Compiled, gradient_of
+from pmmle.core.arrays import Array
+from pmmle.core.objective import Objective, Space
+from pmmle.graph.backend.compiling import Compiled, gradient_of
 from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives
-from pmmle.inference.maximiser import Counted, Summit
-from pmmle.inference.steps import Point, bfgs, holding, visit
-from pmmle.likelihood import Array, Objective, Space
+from pmmle.optimise.maximiser import Climb, Counted
+from pmmle.optimise.steps import Point, bfgs, holding, visit
 
 if TYPE_CHECKING:
     from pmmle.graph.likelihood import ModelLikelihood
@@ -47,7 +48,7 @@ class _Subset(Objective):
 
 
 def subset_fits(
-    likelihood: ModelLikelihood, objective: Counted, best: Summit, rng: np.random.Generator
+    likelihood: ModelLikelihood, objective: Counted, best: Climb, rng: np.random.Generator
 ) -> list[Point]:
     """Fit the coefficients to as many rows as they number, and score each fit on all the rows."""
     program, space, joint = likelihood.program, likelihood.space, likelihood.joint

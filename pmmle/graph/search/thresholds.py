@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from pmmle.graph.tensor import Tensor
-from pmmle.graph.traversal import operation_name
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.graph.backend.tensors import Tensor, operation_name
 
 if TYPE_CHECKING:
     from pmmle.graph.program import Program

@@ -9,7 +9,7 @@ from html import escape
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from pmmle.report.page import Block, as_html, printable
+from pmmle.report.page import PagePart, as_html, printable
 
 DOTS_PER_INCH = 110
 
@@ -59,7 +59,7 @@ class Picture:
 
 
 def document(
-    title: str, blocks: Sequence[Block], chapters: Sequence[tuple[str, Sequence[Block]]] = ()
+    title: str, blocks: Sequence[PagePart], chapters: Sequence[tuple[str, Sequence[PagePart]]] = ()
 ) -> str:
     """Write a page of `blocks`, followed by any titled `chapters` with links to them."""
     title = escape(printable(title))

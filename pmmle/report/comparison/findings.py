@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pmmle.errors import listing
-from pmmle.likelihood import BOUNDARY, UNBOUNDED, UNIDENTIFIED
+from pmmle.core.errors import listing
+from pmmle.core.verdict import BOUNDARY, UNBOUNDED, UNIDENTIFIED
 from pmmle.report.numbers import counted
 from pmmle.report.page import Banner
 

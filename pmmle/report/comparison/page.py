@@ -6,27 +6,27 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from pmmle.errors import listing
+from pmmle.core.errors import listing
+from pmmle.core.verdict import OK
 from pmmle.inference.estimate import Estimate
-from pmmle.likelihood import OK
 from pmmle.report.comparison.findings import GOOD_R_HAT, most_telling, notable
 from pmmle.report.fit_page import verdict_banners
 from pmmle.report.numbers import MISSING, fixed, rounded
-from pmmle.report.page import Banner, Block, Table, Text
+from pmmle.report.page import Banner, PagePart, Text, TextTable
 
 MOST_ROWS, TELLING_ROWS = 30, 12
 MOST_PRIOR_LINES = 12
 
 
-def whole(table: pd.DataFrame, prob: float) -> Table:
+def whole(table: pd.DataFrame, prob: float) -> TextTable:
     """Lay out every row, rounded to its uncertainty."""
     interval = f"{100 * prob:g}% interval"
     header = ["", "ML", interval, "Bayes", interval, "distance", "R-hat", "ESS"]
     flagged = np.flatnonzero(notable(table) | (table["r_hat"] > GOOD_R_HAT)).tolist()
-    return Table(header, [_cells(row) for row in table.itertuples()], flagged=flagged)
+    return TextTable(header, [_cells(row) for row in table.itertuples()], flagged=flagged)
 
 
-def shortened(table: pd.DataFrame, prob: float) -> list[Block]:
+def shortened(table: pd.DataFrame, prob: float) -> list[PagePart]:
     """Lay out a short table whole, and of a long one the rows that tell most."""
     if len(table) <= MOST_ROWS:
         return [whole(table, prob)]
@@ -37,7 +37,7 @@ def shortened(table: pd.DataFrame, prob: float) -> list[Block]:
     return [whole(table[table.index.isin(labels)], prob), Text(note, "muted")]
 
 
-def fit_trouble(estimate: Estimate) -> list[Block]:
+def fit_trouble(estimate: Estimate) -> list[PagePart]:
     """Return the fit's own verdict, unless all is well."""
     return [b for b in verdict_banners(estimate) if isinstance(b, Banner) and b.tone != "good"]
 

@@ -17,7 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy.interpolate import PchipInterpolator
 
-from pmmle.likelihood import BOUNDARY, OK, UNBOUNDED, Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.verdict import BOUNDARY, OK, UNBOUNDED
 from pmmle.report.canvas import DATA_COLOUR, FIT_COLOUR, group_colour, literal, panels
 
 POSTERIOR_COLOUR = group_colour(0)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from pmmle.errors import listing
-from pmmle.likelihood import Array, Values
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import listing
 from pmmle.report.comparison import plots
 from pmmle.report.comparison.document import Picture
 from pmmle.report.numbers import MISSING, counted, fixed
-from pmmle.report.page import Block, Table, Text
+from pmmle.report.page import PagePart, Text, TextTable
 
 FEWEST_FOR_OVERVIEW = 13
 FEWEST_FOR_RANKS = 50
@@ -20,7 +20,7 @@ _PREDICTIONS = Text("Posterior predictive check", "heading")
 
 def posteriors(
     draws: Values, table: pd.DataFrame, profiles: Mapping[str, pd.DataFrame]
-) -> Iterator[Block]:
+) -> Iterator[PagePart]:
     """Show the posteriors under their profile likelihoods, and a long table at a glance."""
     yield Text("Posterior and likelihood", "heading")
     if len(table) >= FEWEST_FOR_OVERVIEW:
@@ -36,7 +36,7 @@ def posteriors(
 
 def sampling(
     draws: Values, table: pd.DataFrame, diverging: Array | None, is_exact: bool
-) -> Iterator[Block]:
+) -> Iterator[PagePart]:
     """Show the divergences, traces and ranks."""
     yield Text("Sampling", "heading")
     if is_exact:
@@ -64,7 +64,7 @@ def sampling(
         )
 
 
-def predictions(observed: Values, replicated: Values) -> Iterator[Block]:
+def predictions(observed: Values, replicated: Values) -> Iterator[PagePart]:
     """Show the observed columns among their replicates (data sets × rows)."""
     if not observed:
         yield from no_predictions("The model has no observed variable to simulate.")
@@ -81,7 +81,7 @@ def predictions(observed: Values, replicated: Values) -> Iterator[Block]:
         yield Picture.of(figure, f"How often each value occurs. {caption}")
 
 
-def no_predictions(reason: str) -> Iterator[Block]:
+def no_predictions(reason: str) -> Iterator[PagePart]:
     """Say why there is no predictive check."""
     yield _PREDICTIONS
     yield Text(f"There is none. {reason}")
@@ -89,7 +89,7 @@ def no_predictions(reason: str) -> Iterator[Block]:
 
 def accuracy(
     aic: float, n_params: int, loo: Mapping[str, float] | str, hidden: Sequence[str]
-) -> Iterator[Block]:
+) -> Iterator[PagePart]:
     """Set LOO beside AIC. In place of its figures, `loo` may say why there are none."""
     yield Text("Expected error on new data", "heading")
     rows = [["AIC (ML)", fixed(aic), MISSING, f"{n_params:,}"]]
@@ -110,11 +110,11 @@ def accuracy(
                 f"AIC integrates {listing(hidden)} out and LOO takes them as sampled, so the two "
                 "answer different questions and cannot be compared."
             )
-    yield Table(["", "value", "se", "parameters"], rows)
+    yield TextTable(["", "value", "se", "parameters"], rows)
     yield Text(" ".join(notes), "muted")
 
 
-def mixture(path: Array | None, memberships: Array, weights: Array) -> Iterator[Block]:
+def mixture(path: Array | None, memberships: Array, weights: Array) -> Iterator[PagePart]:
     """Show the path of the log-likelihood, if there is one, and the memberships."""
     yield Text("The mixture", "heading")
     sure = weights @ (memberships.max(axis=1) > 0.9) / weights.sum()

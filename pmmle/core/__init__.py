@@ -1,0 +1,1 @@
+"""What every layer uses: errors, labels, checks of arguments, executors, and plain types."""

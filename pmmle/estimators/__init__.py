@@ -1,0 +1,1 @@
+"""Thin scikit-learn fronts over families and mixtures."""

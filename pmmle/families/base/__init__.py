@@ -1,0 +1,1 @@
+"""What families are built from: parameters, domains, statistics, and densities to extend."""

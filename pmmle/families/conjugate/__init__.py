@@ -1,1 +1,0 @@
-"""What is added to a family's statistics: a conjugate prior, or smoothing."""

@@ -1,0 +1,1 @@
+"""The compiled loops and the linear algebra that families share."""

@@ -1,0 +1,1 @@
+"""The priors of families: conjugate where there is one, and otherwise weak."""

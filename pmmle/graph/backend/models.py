@@ -1,0 +1,114 @@
+"""Private copies of the user's model, which later edits cannot reach."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.initial_point import make_initial_point_expression
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
+from pymc.pytensorf import replace_rng_nodes
+from pytensor.graph.basic import Constant
+
+from pmmle.core.arrays import Values
+from pmmle.core.errors import InputError, unknown_name
+from pmmle.graph.backend.assertions import unchecked
+from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
+from pmmle.graph.backend.dims import startable_transforms
+from pmmle.graph.backend.tensors import Tensor, is_shared_data
+
+
+def resolve_model(model: Any) -> pm.Model:
+    """Return `model`, or the one in context."""
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise InputError("There is no model: pass one, or call this inside `with pm.Model():`.")
+    if not isinstance(model, pm.Model):
+        raise InputError(
+            f"Expected a pm.Model, but got {type(model).__name__!r}. With a family, data goes "
+            "second: pmmle.fit(pmmle.Normal(), data). For Bambi, call model.build() and pass "
+            "model.backend.model."
+        )
+    return model.root
+
+
+def graph_of(model: pm.Model) -> tuple[Any, dict[Tensor, Tensor]]:
+    """Return ``fgraph_from_model(model)``, which on its own refuses a model with initial values."""
+    stand_in = object.__new__(type(model))
+    vars(stand_in).update(vars(model), rvs_to_initial_values={})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected variables likely created by GP")
+        graph, copies = fgraph_from_model(stand_in)
+    return graph, copies
+
+
+def model_of(graph: Any, original: pm.Model) -> pm.Model:
+    """Turn a graph back into a model, whose variables keep the order they had in `original`."""
+    model = model_from_fgraph(graph, mutate_fgraph=True)
+    listed = original.basic_RVs + original.deterministics + original.potentials
+    place = {variable.name: index for index, variable in enumerate(listed)}
+    for variables in model.free_RVs, model.observed_RVs, model.deterministics, model.potentials:
+        variables.sort(key=lambda variable: place.get(variable.name, len(place)))
+    return model
+
+
+def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
+    """Copy a model with its data, and with its initial values unless `initvals` is false."""
+    graph, copies = graph_of(model)
+    # Constants are shared with the original, and may point into the user's own arrays.
+    arrays = [v for v in graph.variables if isinstance(v, Constant) and np.ndim(v.data)]
+    graph.replace_all([(v, type(v)(v.type, v.data.copy(), v.name)) for v in arrays])
+    # PyMC copies the values of pm.Data, but of no other shared variable.
+    shared = [
+        new for old, new in copies.items() if is_shared_data(new) and new.container is old.container
+    ]
+    graph.replace_all([(v, v.type.make_constant(v.get_value(), v.name)) for v in shared])
+    copy = model_of(graph, model)
+    for rv, value in model.rvs_to_initial_values.items() if initvals else ():
+        copy.set_initval(copy[rv.name], value)
+    return copy
+
+
+def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:
+    """Return where PyMC would start each free variable, on the natural scale."""
+    given = {model[name]: values for name, values in (overrides or {}).items()}
+    return _point(model, model.rvs_to_initial_values | given, startable_transforms(model))
+
+
+def central_values(model: pm.Model, known: Values) -> Values:
+    """Put each free variable but the `known` ones at PyMC's centre of its distribution."""
+    return _point(model, {model[name]: values for name, values in known.items()}, {})
+
+
+def _point(model: pm.Model, given: dict[Tensor, Any], transforms: dict[Tensor, Any]) -> Values:
+    # PyMC's transforms keep a variable's type only under the floatX with which it was made.
+    is_single = any(rv.dtype == "float32" for rv in model.free_RVs)
+    with without_c(), pytensor.config.change_flags(floatX="float32" if is_single else "float64"):
+        graphs = make_initial_point_expression(
+            free_rvs=model.free_RVs, rvs_to_transforms=transforms, initval_strategies=given
+        )
+        # The search leaves a start at which an assertion fails.
+        graphs = replace_rng_nodes(unchecked(graphs))
+        point = pm.compile([], graphs, random_seed=0, mode=PYTHON_MODE)()
+    return {rv.name: np.asarray(value) for rv, value in zip(model.free_RVs, point, strict=True)}
+
+
+def names_in(given: Iterable[Any] | None, argument: str, known: Iterable[str]) -> list[str]:
+    """Read an argument that lists variables or their names."""
+    single = isinstance(given, str) or hasattr(given, "owner")
+    names = [str(getattr(item, "name", item)) for item in ([given] if single else given or ())]
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise unknown_name(argument, name, known)
+    return names
+
+
+def by_name(given: Mapping[Any, Any] | None, argument: str) -> dict[str, Any]:
+    """Read an argument that maps variables, or their names, to values."""
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{argument} must be a dict from names to values, not {given!r}.")
+    return {str(getattr(key, "name", key)): value for key, value in (given or {}).items()}

@@ -1,0 +1,1 @@
+"""Latent structures, EM, and the likelihood of a family, which is a mixture of one component."""

@@ -1,0 +1,1 @@
+"""EM for any family: the step, its acceleration, and the search over many starts."""

@@ -1,0 +1,1 @@
+"""Maximising any function of a vector: Newton steps, escapes, and a search from many starts."""

@@ -1,0 +1,227 @@
+"""The search for the highest of several peaks: rounds of starts, until no new peak appears."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import batched
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pmmle.core.arrays import Array, quietly
+from pmmle.core.executors import Runner
+from pmmle.inference.likelihood import Likelihood
+from pmmle.optimise.escapes import calibrate
+from pmmle.optimise.maximiser import Climb, Counted, Effort, maximise
+from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
+
+# Starts are climbed a few at a time, so that the result does not depend on who runs them.
+_BATCH = 4
+# The leading peaks are the highest few, within this much log-likelihood of the best.
+_LEADERS, _MARGIN = 3, 10.0
+# Profiles look out for this many of the lower peaks.
+_RIVALS = 300
+# So many starts must have reached the best peak.
+_CONFIRMATIONS = 3
+# No round begins after this many starts, or once the evaluations times their cost pass a few
+# seconds' work. However costly a model is, it gets the least number of evaluations.
+_MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
+# An end has failed if its log-likelihood may be wrong by this much: it may look like high ground.
+_NOISE = 0.1
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where one start ended. The outcomes are listed in ``docs/verdicts.md``."""
+
+    loglik: float
+    iterations: int
+    outcome: str
+
+
+class Proposal(NamedTuple):
+    """A start. Its `held` coordinates stay put until the others have adapted to them."""
+
+    x: Array
+    held: Array | None = None
+
+
+@dataclass(frozen=True)
+class End:
+    """Where one start ended. Only a peak that was new and high has been measured, as a `climb`."""
+
+    x: Array
+    value: float
+    outcome: str
+    iterations: int
+    evaluations: int
+    climb: Climb | None = None
+
+    @property
+    def is_peak(self) -> bool:
+        return self.outcome in ("converged", "drifting")
+
+
+class Proposer(Protocol):
+    """What proposes starts. It counts the `evaluations` that it spends on screening them.
+
+    It is not `resolved` if it saw more peaks than it could tell apart.
+    """
+
+    resolved: bool
+
+    @property
+    def evaluations(self) -> int: ...
+
+    def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]: ...
+
+
+@dataclass(frozen=True)
+class Climber:
+    """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude."""
+
+    objective: Likelihood
+    effort: Effort
+    scales: list[Array]
+
+    def first(self, x: Array) -> End:
+        objective = Counted(self.objective)
+        with np.errstate(all="ignore"):
+            here = calibrate(objective, visit(objective, x), self.scales)
+        return self._measured(maximise(objective, here.x, self.effort), objective.calls)
+
+    @quietly
+    def further(self, best: Climb, heights: Sequence[float], start: Proposal) -> End:
+        """Climb by BFGS, which shows with no Hessian that a peak is known already, or is low."""
+        objective, basis = Counted(self.objective), best.basis(self.objective.space)
+        here, steps = visit(objective, start.x), 30 + 5 * len(start.x)
+        held = np.zeros(len(start.x), dtype=bool) if start.held is None else start.held
+        here = calibrate(objective, here, [block for block in self.scales if not held[block].any()])
+        if held.any():
+            here = bfgs(objective, here, holding(basis, held), steps // 5, 1e-2)[0]
+        close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
+        here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
+        is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
+        bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+        if not arrived or not (is_known or here.value < bar - _MARGIN):
+            effort = replace(self.effort, heights=heights)
+            brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
+            climb = maximise(objective, here.x, brief)
+            if climb.outcome == "stopped" and climb.value > bar + SAME_HEIGHT:
+                climb = maximise(objective, climb.x, effort, climb.curvature.scale)
+            if climb.outcome != "known":
+                return self._measured(climb, objective.calls)
+            here = Point(climb.x, climb.value)
+        height = max((h for h in heights if abs(h - here.value) < SAME_HEIGHT), default=here.value)
+        outcome = best.outcome if height == best.value else "converged"
+        return End(here.x, height, outcome, objective.gradients, objective.calls)
+
+    def _measured(self, climb: Climb, evaluations: int) -> End:
+        outcome = "failed" if self.objective.cancellation(climb.x) > _NOISE else climb.outcome
+        return End(climb.x, climb.value, outcome, len(climb.path) - 1, evaluations, climb)
+
+
+@dataclass
+class Search:
+    """The ends of all starts so far.
+
+    Attributes
+    ----------
+    is_spurious : callable
+        Says whether a spike of infinite likelihood should yield to a proper peak.
+    """
+
+    climber: Climber
+    is_spurious: Callable[[Climb, Climb], bool]
+    ends: list[End] = field(default_factory=list)
+
+    def run(self, proposer: Proposer, starts: int | None, cost: float, runner: Runner) -> bool:
+        """Add rounds of starts, and say whether new peaks had stopped appearing by the end.
+
+        `starts` is their number in all, if that is given. `cost` is that of an evaluation.
+        """
+        most, settled, before = starts or _MOST_STARTS, False, 1
+        budget = max(_WORK / cost, _LEAST_EVALUATIONS) + self.ends[0].evaluations
+        quiet = Runner(runner.executor, progressbar=False)
+
+        def is_settled(count: int) -> bool:
+            # Among countless peaks, only one that stands far above the rest is convincing.
+            return self._is_settled(count) and (proposer.resolved or len(self._leaders()) <= 1)
+
+        def goes_on() -> bool:
+            spent = proposer.evaluations + sum(end.evaluations for end in self.ends)
+            return len(self.ends) < most and bool(starts or (not settled and spent < budget))
+
+        for _ in runner.track(iter(goes_on, False), "Trying more starts"):
+            before = len(self.ends)
+            proposals = proposer.round(self.best(), self._peaks())[: most - before]
+            for batch in batched(proposals, _BATCH):
+                heights = sorted({end.value for end in self.ends if end.is_peak})
+                self.ends += quiet.map(
+                    partial(self.climber.further, self.best(), heights), batch, ""
+                )
+            settled = is_settled(min(before, len(self.ends) // 2))
+        # Where no other peak was ever seen, there is nothing to report.
+        return settled or len(self._peaks()) <= 1 or is_settled(before)
+
+    def best(self) -> Climb:
+        """Return the highest climb; of equals the earliest, which is nearest the user's start."""
+        climbs = [end.climb for end in self.ends if end.climb and end.outcome != "failed"]
+        climbs = climbs or [end.climb for end in self.ends if end.climb]
+        if proper := [climb for climb in climbs if climb.outcome in ("converged", "drifting")]:
+            peak = max(proper, key=_height)
+            climbs = [
+                s for s in climbs if s.outcome != "unbounded" or not self.is_spurious(s, peak)
+            ]
+        top = max(climbs, key=_height)
+        equals = [climb for climb in climbs if _same_height(climb, top)]
+        # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
+        return min(equals, key=lambda s: (s.outcome == "stopped", s.outcome != "drifting"))
+
+    def rivals(self, others: Sequence[Point]) -> list[Array]:
+        """Return the other peaks and points that are high enough to matter to an interval."""
+        points = [*(Point(end.x, end.value) for end in self._peaks()[1:]), *others]
+        floor = self.best().value - _MARGIN / 2
+        high = {round(point.value, 5): point.x for point in points if point.value > floor}
+        return [high[value] for value in sorted(high, reverse=True)[:_RIVALS]]
+
+    def _leaders(self) -> list[End]:
+        """Return the first end on each leading peak, highest first."""
+        floor = self.best().value - _MARGIN
+        return [end for end in self._peaks()[:_LEADERS] if end.value > floor]
+
+    def records(self) -> tuple[Start, ...]:
+        return tuple(Start(end.value, end.iterations, end.outcome) for end in self.ends)
+
+    def _peaks(self) -> list[End]:
+        peaks: list[End] = []
+        for end in self.ends:
+            if end.is_peak and all(abs(end.value - p.value) > _tolerance(end, p) for p in peaks):
+                peaks.append(end)
+        return sorted(peaks, key=lambda end: -end.value)
+
+    def _is_settled(self, count: int) -> bool:
+        """Say whether the best peak is confirmed, and `count` starts found all the leaders."""
+        best, leaders = self.best(), self._leaders()
+        if best.outcome == "unbounded" or not leaders:
+            # A spike draws many starts, and may still hide a proper peak.
+            return count > 1
+        early = self.ends[:count]
+        hits = sum(abs(end.value - best.value) <= _tolerance(end, leaders[0]) for end in self.ends)
+        known = all(any(end is leader for end in early) for leader in leaders)
+        return known and hits >= _CONFIRMATIONS
+
+
+def _height(climb: Climb) -> float:
+    return np.inf if climb.outcome == "unbounded" else climb.value
+
+
+def _same_height(one: Climb, other: Climb) -> bool:
+    if "unbounded" in (one.outcome, other.outcome):
+        return one.outcome == other.outcome
+    return abs(one.value - other.value) < 1e-6 + min(2 * (one.doubt + other.doubt), 0.1)
+
+
+def _tolerance(*ends: End) -> float:
+    """Return how far apart the heights of two ends on one peak may be."""
+    return SAME_HEIGHT + min(2 * sum(end.climb.doubt for end in ends if end.climb), 0.1)
