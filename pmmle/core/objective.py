@@ -80,3 +80,7 @@ class Objective(ABC):
     def information(self, x: Array, directions: Array) -> Array | None:
         """Return minus the Hessian times `directions` (size × k); None has it differenced."""
         return None
+
+    def cancellation(self, x: Array) -> float:
+        """Return the error in the value where huge gamma functions should cancel."""
+        return 0.0

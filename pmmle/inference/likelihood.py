@@ -123,10 +123,6 @@ class Likelihood(Objective):
         """Return sentences particular to this model, to end the fit's warning or to raise one."""
         return []
 
-    def cancellation(self, x: Array) -> float:
-        """Return the error in the log-likelihood where huge gamma functions should cancel."""
-        return 0.0
-
     def is_edge_of_data(self, beyond: Array) -> bool:
         """Say whether impossible coordinates are so because of some rows, not of a constraint."""
         return False

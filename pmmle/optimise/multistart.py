@@ -10,7 +10,7 @@ import numpy as np
 
 from pmmle.core.arrays import Array, quietly
 from pmmle.core.executors import Runner
-from pmmle.inference.likelihood import Likelihood
+from pmmle.core.objective import Objective
 from pmmle.optimise.escapes import calibrate
 from pmmle.optimise.maximiser import Climb, Counted, Effort, maximise
 from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
@@ -80,7 +80,7 @@ class Proposer(Protocol):
 class Climber:
     """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude."""
 
-    objective: Likelihood
+    objective: Objective
     effort: Effort
     scales: list[Array]
 
