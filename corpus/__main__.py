@@ -40,7 +40,7 @@ def fits(reference):
 
 def count_evaluations():
     """Have every call of a compiled graph counted."""
-    from pmmle.graph.derivatives import Joint
+    from pmmle.graph.backend.derivatives import Joint
 
     calls, run = Counter(), Joint.run
 

@@ -10,26 +10,32 @@ if TYPE_CHECKING:
     from pmmle.estimators.classifier import Classifier
     from pmmle.families import (
         Bernoulli,
+        Beta,
         Binomial,
         Categorical,
         Exponential,
+        Gamma,
         Independent,
         Multinomial,
         MvNormal,
+        MvStudentT,
+        NegativeBinomial,
         Normal,
         Poisson,
+        StudentT,
     )
     from pmmle.fitting import fit
     from pmmle.graph.flat_priors import flat
     from pmmle.graph.from_family import to_pymc
+    from pmmle.mixtures.em_steps import em_steps
     from pmmle.mixtures.mixture import Mixture
-    from pmmle.mixtures.solving import em_steps
     from pmmle.result import Fit, load
     from pmmle.selection import compare, lr_test
     from pmmle.verification import verify
 
 __all__ = [
     "Bernoulli",
+    "Beta",
     "Binomial",
     "Categorical",
     "Classifier",
@@ -37,13 +43,17 @@ __all__ = [
     "Fit",
     "FitError",
     "FitWarning",
+    "Gamma",
     "Independent",
     "InputError",
     "Mixture",
     "Multinomial",
     "MvNormal",
+    "MvStudentT",
+    "NegativeBinomial",
     "Normal",
     "Poisson",
+    "StudentT",
     "compare",
     "compare_bayes",
     "em_steps",
@@ -59,7 +69,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "estimators.classifier",
     "Mixture": "mixtures.mixture",
-    "em_steps": "mixtures.solving",
+    "em_steps": "mixtures.em_steps",
     "Fit": "result",
     "compare": "selection",
     "compare_bayes": "bayes",

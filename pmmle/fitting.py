@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.arguments import DEFAULT_SEED, generator, whole_number
 from pmmle.core.errors import InputError
 from pmmle.core.executors import Runner
+from pmmle.families.densities.family import Family
 from pmmle.inference.estimate import Estimate
-from pmmle.result import Fit
+from pmmle.result import Fit, fit_of
 
 
 def fit(
@@ -19,6 +19,7 @@ def fit(
     data: Any = None,
     *,
     weights: Any = None,
+    n_obs: float | None = None,
     initvals: Mapping[Any, Any] | None = None,
     fixed: Mapping[Any, Any] | None = None,
     latent: Sequence[str] | None = None,
@@ -42,6 +43,8 @@ def fit(
         The rows to fit a family to.
     weights : array or column name, optional
         Families only. Frequencies: a weight of 3 equals three rows.
+    n_obs : number, optional
+        Models only. The number of rows, for BIC, in place of the one that pmmle counts.
     initvals : dict, optional
         The first start, by name and on the natural scale.
     fixed : dict, optional
@@ -84,12 +87,16 @@ def fit(
     >>> float(pmmle.fit(pmmle.Exponential(), [1.0, 2.0, 3.0]).params["lam"])
     0.5
     """
-    if starts is not None and (not isinstance(starts, Integral) or starts < 1):
-        raise InputError(f"starts must be a whole number of at least 1, not {starts!r}.")
+    if starts is not None:
+        whole_number("starts", starts, 1)
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor must be a concurrent.futures executor, not {executor!r}.")
-    rng = generator(random_seed)
-    runner = Runner(executor, progressbar)
+    if isinstance(model, type):
+        raise InputError(
+            f"pmmle.fit got the class {model.__name__}. Pass a PyMC model, or an instance of a "
+            "pmmle family, such as pmmle.Normal()."
+        )
+    rng, runner = generator(random_seed), Runner(executor, progressbar)
     search: dict[str, Any] = {"initvals": initvals, "starts": starts, "rng": rng, "runner": runner}
     for_models: dict[str, Any] = {
         "fixed": fixed,
@@ -97,35 +104,21 @@ def fit(
         "drop": drop,
         "backend": backend,
     }
-
-    if _is_family(model):
+    # Each route is imported only when taken, so that a family does not load PyMC.
+    if isinstance(model, Family):
         from pmmle.mixtures.solving import solve_family
 
         _refuse(for_models, "a family", "Give it known parameters, as in pmmle.Normal(sigma=1).")
+        _refuse({"n_obs": n_obs}, "a family", "It counts the rows of its data, with their weights.")
         if data is None:
             raise InputError(f"A family needs data: pmmle.fit({model!r}, data).")
-        likelihood, peak = solve_family(model, data, weights=weights, **search)
-        estimate, due = Estimate(likelihood, peak, runner), likelihood.verdict_due(peak)
-    else:
-        from pmmle.graph.backend.models import resolve_model
-        from pmmle.graph.solving import solve_model
+        return fit_of(Estimate(*solve_family(model, data, weights=weights, **search), runner))
+    from pmmle.graph.backend.models import resolve_model
+    from pmmle.graph.solving import solve_model
 
-        model = resolve_model(model)
-        _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")
-        estimate, due = Estimate(*solve_model(model, **for_models, **search), runner), True
-    if due:
-        _ = estimate.verdict
-    return Fit(estimate)
-
-
-def _is_family(candidate: Any) -> bool:
-    # Asked by module, so that fitting a PyMC model does not load the families' kernels.
-    if isinstance(candidate, type):
-        raise InputError(
-            f"pmmle.fit got the class {candidate.__name__}. Pass a PyMC model, or an instance of a "
-            "pmmle family, such as pmmle.Normal()."
-        )
-    return any(kind.__module__ == "pmmle.families.base.family" for kind in type(candidate).__mro__)
+    model = resolve_model(model)
+    _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")
+    return fit_of(Estimate(*solve_model(model, n_obs=n_obs, **for_models, **search), runner))
 
 
 def _refuse(arguments: Mapping[str, Any], route: str, remedy: str) -> None:

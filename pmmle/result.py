@@ -10,10 +10,13 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.arguments import DEFAULT_SEED, generator, one_of, probability
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError
+from pmmle.core.errors import InputError, warn
+from pmmle.core.results import Predictor, Results, kept
+from pmmle.inference.elements import select
 from pmmle.inference.estimate import Estimate
+from pmmle.inference.likelihood import Simulating, require
 from pmmle.report.datatree import as_datatree, labelled
 from pmmle.storage.tables import Tables
 
@@ -36,10 +39,12 @@ class Fit:
     It is immutable, and what is costly in it is computed when first asked for.
     """
 
-    __slots__ = ("_estimate", "_tables")
+    __slots__ = ("_estimate", "_results", "_tables")
 
-    def __init__(self, estimate: Estimate, tables: Tables | None = None) -> None:
-        self._estimate, self._tables = estimate, tables or Tables()
+    def __init__(
+        self, results: Results, estimate: Estimate | None, tables: Tables | None = None
+    ) -> None:
+        self._results, self._estimate, self._tables = results, estimate, tables or Tables()
 
     def __repr__(self) -> str:
         from pmmle.report.page import as_text
@@ -54,37 +59,37 @@ class Fit:
     @property
     def params(self) -> xr.Dataset:
         """The estimates on their natural scale, with the model's names, dims and coords."""
-        return self._dataset(self._estimate.peak.params)
+        return self._dataset(self._results.params)
 
     @property
     def se(self) -> xr.Dataset:
         """Standard errors from the observed information; NaN wherever `status` is not "ok"."""
-        return self._dataset(self._estimate.verdict.se)
+        return self._dataset(self._results.se)
 
     @property
     def status(self) -> xr.Dataset:
         """Each element's: "ok", "fixed", "boundary", "unidentified", "unbounded", "unconverged"."""
-        return self._dataset(self._estimate.verdict.status)
+        return self._dataset(self._results.verdict.status)
 
     @property
     def converged(self) -> bool:
         """Whether the point was checked to be a maximum, on a boundary or a ridge too."""
-        return self._estimate.verdict.converged
+        return self._results.verdict.converged
 
     @property
     def loglik(self) -> float:
         """The log-likelihood, with all constants, no prior and no Jacobian."""
-        return self._estimate.peak.loglik
+        return self._results.loglik
 
     @property
     def n_params(self) -> int:
         """The model's dimension at a generic point, without fixed values or redundancy."""
-        return self._estimate.n_params
+        return self._results.n_params
 
     @property
     def n_obs(self) -> float:
-        """The number of rows, counted with their weights."""
-        return self._estimate.likelihood.n_obs
+        """The number of rows, counted with their weights; NaN if a model does not show it."""
+        return self._results.n_obs
 
     @property
     def aic(self) -> float:
@@ -93,12 +98,12 @@ class Fit:
 
     @property
     def bic(self) -> float:
-        """``n_params log(n_obs) - 2 loglik``; NaN unless the fit converged and has rows."""
-        return self._penalised(math.log(self.n_obs) if self.n_obs else math.nan)
+        """``n_params log(n_obs) - 2 loglik``; NaN unless the fit converged and `n_obs` is known."""
+        return self._penalised(math.log(self.n_obs or math.nan))
 
     @property
     def icl(self) -> float:
-        """Mixtures: `bic` plus twice the entropy of the rows' memberships. Otherwise NaN."""
+        """Mixtures: `bic` plus twice the entropy of the responsibilities. Otherwise NaN."""
         return self._measures().get("icl", math.nan)
 
     @property
@@ -126,23 +131,23 @@ class Fit:
         """Where each start ended: its log-likelihood, iterations and outcome."""
         import pandas as pd
 
-        rows = [asdict(start) for start in self._estimate.peak.starts]
+        rows = [asdict(start) for start in self._results.starts]
         return pd.DataFrame(rows, columns=["loglik", "iterations", "outcome"]).rename_axis("start")
 
     @property
     def hidden(self) -> tuple[str, ...]:
         """The names of the variables that were summed or integrated out."""
-        return self._estimate.likelihood.hidden
+        return self._results.hidden
 
     @property
     def potentials(self) -> tuple[str, ...]:
         """The names of the potentials that count as likelihood."""
-        return self._estimate.likelihood.potentials
+        return self._results.potentials
 
     @property
     def latent(self) -> xr.Dataset:
         """The hidden variables: probabilities of discrete ones, modes of continuous ones."""
-        return labelled(self._estimate.hidden_estimates)
+        return labelled(kept(self._results.latent))
 
     def summary(self, var_names: Names = None, *, method: str = "observed") -> pd.DataFrame:
         """Tabulate the estimates with their standard errors and status.
@@ -162,17 +167,19 @@ class Fit:
         """
         import pandas as pd
 
-        estimate = self._estimate
-        chosen = estimate.select(var_names)
+        one_of("method", method, ["observed", "sandwich"])
+        results = self._results
+        chosen = select(results.variables, var_names)
 
-        def errors() -> Array:
-            return chosen.pick(estimate.standard_errors(method))
+        def robust() -> Array:
+            return chosen.pick(kept(self._estimate).standard_errors(method))
 
-        observed = method == "observed"
         columns = {
-            "estimate": chosen.pick(estimate.peak.params),
-            "se": errors() if observed else self._tables.get(f"se {method}", chosen.labels, errors),
-            "status": chosen.pick(estimate.verdict.status),
+            "estimate": chosen.pick(results.params),
+            "se": chosen.pick(results.se)
+            if method == "observed"
+            else self._tables.get(f"se {method}", chosen.labels, robust),
+            "status": chosen.pick(results.verdict.status),
         }
         return pd.DataFrame(columns, index=chosen.labels)
 
@@ -183,9 +190,13 @@ class Fit:
         """
         import pandas as pd
 
-        chosen = self._estimate.select(var_names)
-        compute = partial(self._estimate.covariance, chosen, method)
-        matrix = self._tables.get(f"cov {method}", chosen.labels, compute, square=True)
+        chosen = select(self._results.variables, var_names)
+        matrix = self._tables.get(
+            f"cov {method}",
+            chosen.labels,
+            lambda: kept(self._estimate).covariance(chosen, method),
+            square=True,
+        )
         return pd.DataFrame(matrix, index=chosen.labels, columns=chosen.labels)
 
     def confint(
@@ -220,9 +231,16 @@ class Fit:
 
         from pmmle.inference.intervals import confidence_limits
 
-        chosen = self._estimate.select(var_names)
+        chosen = select(self._results.variables, var_names)
         compute = partial(
-            confidence_limits, self._estimate, chosen, prob, method, draws, random_seed
+            confidence_limits,
+            self._results,
+            self._estimate,
+            chosen,
+            prob,
+            method,
+            draws,
+            random_seed,
         )
         call = f"confint {method} {prob!r}" + f" {draws!r} {random_seed!r}" * (
             method == "bootstrap"
@@ -255,8 +273,11 @@ class Fit:
         from pmmle.inference.intervals import profile_grid
 
         labels = [name] if other is None else [name, other]
-        compute = partial(profile_grid, self._estimate, labels, points, prob)
-        table = self._tables.get(f"profile {labels!r} {points!r} {prob!r}", (), compute)
+        table = self._tables.get(
+            f"profile {labels!r} {points!r} {prob!r}",
+            (),
+            lambda: profile_grid(kept(self._estimate), labels, points, prob),
+        )
         return pd.DataFrame(table, columns=[*labels, "loglik", "deviance"])
 
     def simulate(self, random_seed: int | None = DEFAULT_SEED) -> Any:
@@ -264,17 +285,18 @@ class Fit:
 
         A family gives rows. A PyMC model gives a dict from each observed variable to its values.
         """
-        return self._estimate.likelihood.simulate(
-            self._estimate.peak.params, generator(random_seed)
-        )
+        likelihood = require(kept(self._estimate).likelihood, Simulating)
+        return likelihood.simulate(self._results.params, generator(random_seed))
 
     def logpdf(self, data: Any) -> Array:
         """Return the fitted log density of each new row (family fits)."""
-        return self._estimate.likelihood.logpdf(self._estimate.peak.params, data)
+        densities: Array = self._predictor().logpdf(self._results.params, data)
+        return densities
 
     def predict_proba(self, data: Any) -> Array:
         """Return each new row's probability of belonging to each component (mixture fits)."""
-        return self._estimate.likelihood.memberships(self._estimate.peak.params, data)
+        shares: Array = self._predictor().responsibilities(self._results.params, data)
+        return shares
 
     def predict(self, data: Any) -> Array:
         """Return each new row's most probable component (mixture fits)."""
@@ -292,7 +314,7 @@ class Fit:
         """
         from pmmle.report.density_plot import plot_fit
 
-        return plot_fit(self._estimate, columns)
+        return plot_fit(kept(self._estimate), columns)
 
     def plot_profile(
         self, name: str, other: str | None = None, *, points: int | None = None, prob: float = 0.95
@@ -303,9 +325,8 @@ class Fit:
         """
         from pmmle.report.profile_plot import plot_profile
 
-        if not 0 < prob < 1:
-            raise InputError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
-        profile = self.profile(name, other, points=points, prob=max(0.999, 1 - (1 - prob) / 50))
+        wider = max(0.999, 1 - (1 - probability(prob)) / 50)
+        profile = self.profile(name, other, points=points, prob=wider)
         return plot_profile(profile, self.summary([name] if other is None else [name, other]), prob)
 
     def to_datatree(
@@ -325,7 +346,7 @@ class Fit:
             Groups ``posterior``, ``params``, ``se`` and ``status``; for a PyMC model also
             ``observed_data``.
         """
-        return as_datatree(self._estimate, draws, generator(random_seed))
+        return as_datatree(self._results, self._estimate, draws, generator(random_seed))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as NetCDF, for `pmmle.load`. A failed write leaves an existing file whole.
@@ -334,36 +355,58 @@ class Fit:
         """
         from pmmle.storage.netcdf import write
 
-        shown = (v for v in self._estimate.likelihood.variables if v.role != "per_row")
+        shown = (v for v in self._results.variables if v.role != "per_row")
         if sum(math.prod(variable.shape) for variable in shown) <= MOST_SAVED_COVARIANCE:
             with suppress(InputError):  # The other tables are worth saving without it.
                 self.cov()
-        write(path, self._estimate, self._tables)
+        write(path, self._results, self._estimate, self._tables)
 
     def _measures(self) -> dict[str, float]:
         measures = {"loglik": self.loglik, "aic": self.aic, "bic": self.bic}
-        measures |= self._estimate.criteria
+        measures |= self._results.criteria
         return (
             measures | {"icl": math.nan} if "icl" in measures and not self.converged else measures
         )
 
+    def _predictor(self) -> Predictor:
+        if self._results.predictor is None:
+            raise InputError(
+                "logpdf needs the fit of a family, and predict and predict_proba that of a "
+                "pmmle.Mixture. For a PyMC model, see fit.latent, or use pm.set_data and "
+                "pm.compute_log_likelihood on fit.to_datatree()."
+            )
+        return self._results.predictor
+
     def _page(self) -> list[PagePart]:
         from pmmle.report.fit_page import fit_page
 
-        return fit_page(self._estimate, self._measures())
+        return fit_page(self._results, self._measures())
 
     def _penalised(self, penalty: float) -> float:
         return penalty * self.n_params - 2 * self.loglik if self.converged else math.nan
 
     def _dataset(self, values: Values) -> xr.Dataset:
-        return labelled((v, values[v.name]) for v in self._estimate.likelihood.variables)
+        return labelled((v, values[v.name]) for v in self._results.variables)
+
+
+def fit_of(estimate: Estimate, *, quiet: bool = False) -> Fit:
+    """Return the `Fit` of a live estimate, after the one warning that it may call for."""
+    if not quiet and estimate.advice:
+        warn(estimate.advice)
+    return Fit(estimate, estimate)
+
+
+def results_of(fit: Fit) -> Results:
+    """Return the plain results behind a `Fit`, for the layers above."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected the result of pmmle.fit, but got a {type(fit).__name__}.")
+    return fit._results
 
 
 def estimate_of(fit: Fit) -> Estimate:
-    """Return what is behind a `Fit`, for the layers above."""
-    if not isinstance(fit, Fit):
-        raise InputError(f"Expected the result of pmmle.fit, but got a {type(fit).__name__}.")
-    return fit._estimate
+    """Return what is behind a `Fit` that was not loaded."""
+    results_of(fit)
+    return kept(fit._estimate)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -374,4 +417,5 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """
     from pmmle.storage.netcdf import read
 
-    return Fit(*read(path))
+    results, tables = read(path)
+    return Fit(results, None, tables)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmmle.core.arguments import DEFAULT_SEED
-from pmmle.core.errors import FitError, InputError, unknown_name
+from pmmle.core.arguments import DEFAULT_SEED, one_of
+from pmmle.core.errors import FitError, InputError
+from pmmle.core.results import kept
+from pmmle.data.fingerprint import same_data
 from pmmle.inference.bootstrap import replicate_ratios
-from pmmle.inference.nesting import is_regular, same_data
-from pmmle.result import Fit, estimate_of
+from pmmle.inference.nesting import is_regular
+from pmmle.result import Fit, estimate_of, results_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +85,7 @@ def compare(fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
     table = pd.DataFrame(rows, index=list(fits))
     for place, criterion in enumerate(["aic", "bic"], start=4):
         table.insert(place, f"d_{criterion}", table[criterion] - table[criterion].min())
-    extras = [estimate_of(fit).criteria for fit in fits.values()]
+    extras = [results_of(fit).criteria for fit in fits.values()]
     for criterion in "icl", "entropy":
         if any(criterion in extra for extra in extras):
             values = np.array([extra.get(criterion, np.nan) for extra in extras])
@@ -126,12 +128,10 @@ def lr_test(
     """
     from scipy.special import chdtrc
 
-    if method not in (None, "chi2", "bootstrap"):
-        raise unknown_name("method", method, ["chi2", "bootstrap"])
+    one_of("method", method, [None, "chi2", "bootstrap"])
     _require_same_data({"null": null, "full": full})
-    small, large = estimate_of(null), estimate_of(full)
-    for name, estimate in ("null", small), ("full", large):
-        if not estimate.has_finite_top:
+    for name, fit in ("null", null), ("full", full):
+        if not results_of(fit).verdict.has_finite_top:
             raise FitError(f"The {name} fit has no maximum to compare. See its status.")
     df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
     if df <= 0:
@@ -146,17 +146,18 @@ def lr_test(
             "Use pmmle.compare."
         )
     statistic = max(statistic, 0.0)
-    if method == "chi2" or (method is None and is_regular(small, large)):
+    if method == "chi2" or (method is None and is_regular(estimate_of(null), estimate_of(full))):
         return LRTest(statistic, df, float(chdtrc(df, statistic)), "chi2")
-    ratios = replicate_ratios(small, large, draws, random_seed)
+    ratios = replicate_ratios(estimate_of(null), estimate_of(full), draws, random_seed)
     p_value = (1 + np.sum(ratios >= statistic - 1e-6)) / (1 + len(ratios))
     return LRTest(statistic, df, float(p_value), "bootstrap")
 
 
 def _require_same_data(fits: Mapping[Any, Fit]) -> None:
-    (first, one), *others = ((name, estimate_of(fit).likelihood) for name, fit in fits.items())
+    (first, one), *others = ((name, results_of(fit)) for name, fit in fits.items())
     for name, other in others:
-        if not same_data(one, other):
+        same = same_data(kept(one.fingerprint), kept(other.fingerprint))
+        if same is False or (same is None and abs(one.n_obs - other.n_obs) > 0):
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different data, so they cannot be "
                 "compared. Fit both to the same rows, in the same order and on the same scale."

@@ -1,27 +1,29 @@
 """Checking a formula for the ML estimate against two numerical routes to it."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pmmle.bayes.evaluator import quickly
 from pmmle.bayes.model_subject import ModelSubject
 from pmmle.bayes.subject import completed, moved_to
 from pmmle.bayes.symmetry import Symmetry
-from pmmle.core.arguments import DEFAULT_SEED
+from pmmle.core.arguments import DEFAULT_SEED, by_name
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
+from pmmle.core.labels import read_array
 from pmmle.core.variables import Variable
 from pmmle.fitting import fit
+from pmmle.graph.backend.compiling import quickly
 from pmmle.graph.flat_priors import flat
-from pmmle.inference.elements import Elements, find_element
+from pmmle.inference.elements import Elements, find_element, select
 from pmmle.inference.estimate import Estimate
-from pmmle.result import Fit, estimate_of
+from pmmle.mixtures.matching import best_order
+from pmmle.result import Fit, estimate_of, fit_of
 
 type Formula = Mapping[Any, Any] | Callable[[], Mapping[Any, Any]]
 
@@ -71,32 +73,33 @@ def side_by_side(fitted: Fit, formula: Formula | None) -> tuple[pd.DataFrame, Fi
     The fit comes back with its components in the formula's order.
     """
     estimate = estimate_of(fitted)
-    claims = {} if formula is None else _claims(estimate.likelihood.variables, _as_mapping(formula))
-    claimed = estimate.select(list(dict.fromkeys(name for name, _ in claims)))
+    claims = {} if formula is None else _claims(estimate.variables, _as_mapping(formula))
+    claimed = select(estimate.variables, list(dict.fromkeys(name for name, _ in claims)))
     textbook = _find_map(estimate)
     if claims and (symmetries := ModelSubject(estimate, None).symmetries()):
         for symmetry in symmetries:
-            estimate = moved_to(
-                estimate, _aligned(estimate, symmetry, estimate.peak.params, claims)
-            )
+            estimate = moved_to(estimate, _aligned(estimate, symmetry, estimate.params, claims))
             textbook = textbook and _aligned(estimate, symmetry, textbook, claims)
     parts = [
-        _rows(estimate, chosen, claims, textbook) for chosen in (claimed, estimate.select(None))
+        _rows(estimate, chosen, claims, textbook)
+        for chosen in (claimed, select(estimate.variables, None))
     ]
     table = pd.concat([part for part in parts if len(part)])
     table = table[~table.index.duplicated()]
-    return table.sort_values("claimed", ascending=False, kind="stable"), Fit(estimate)
+    return table.sort_values("claimed", ascending=False, kind="stable"), fit_of(
+        estimate, quiet=True
+    )
 
 
 type Claims = dict[tuple[str, int], float]
 
 
 def _rows(estimate: Estimate, chosen: Elements, claims: Claims, textbook: Values) -> pd.DataFrame:
-    params = estimate.peak.params
+    params = estimate.params
     sizes = {
         name: np.full(np.shape(x), np.abs(x).max(initial=0) or 1.0) for name, x in params.items()
     }
-    se = chosen.pick(estimate.verdict.se)
+    se = chosen.pick(estimate.se)
     table = pd.DataFrame(
         {
             "formula": [claims.get(element, np.nan) for element in chosen.each()],
@@ -144,36 +147,24 @@ def _find_map(estimate: Estimate) -> Values:
 
 
 def _aligned(estimate: Estimate, symmetry: Symmetry, params: Values, claims: Claims) -> Values:
-    """Swap pairs of components for as long as that brings `params` nearer to the formula."""
+    """Put the components of `params` in the order that is nearest to the formula."""
+    places = np.arange(symmetry.count)
 
-    def distance(values: Values) -> float:
-        # Under a concave measure, a swap that puts one component in its place always pays.
-        gaps = [np.ravel(values[name])[index] - claim for (name, index), claim in claims.items()]
-        return float(np.nansum(np.sqrt(np.abs(gaps))))
+    def claimed(order: Array) -> Array:
+        values = completed(estimate.likelihood, symmetry.permute(params, order))
+        return np.array([np.ravel(values[name])[index] for name, index in claims])
 
-    if not _claimed_names(claims) & _moving(estimate, symmetry, params):
+    # A claim may be of a derived value. It is about the one component that can stay, and keep it.
+    turned = np.array([claimed(np.roll(places, -k)) for k in places])
+    stays = [claimed(np.insert(np.roll(np.delete(places, k), 1), k, k)) for k in places]
+    about = np.isclose(stays, turned[0], rtol=1e-9, atol=0).argmax(axis=0)
+    features = np.take_along_axis(turned, (places[:, None] - about) % len(places), axis=0)
+    target = np.where(places[:, None] == about, list(claims.values()), np.nan)
+    spread = np.ptp(turned, axis=0)
+    order = best_order(features, target, spread * (spread > 1e-9 * np.abs(turned).max(axis=0)))
+    if not spread.any() or np.allclose(claimed(order), turned[0], rtol=1e-9, atol=0):
         return params
-    while True:
-        swapped = []
-        for i, j in itertools.combinations(range(symmetry.count), 2):
-            order = np.arange(symmetry.count)
-            order[[i, j]] = j, i
-            swapped.append(completed(estimate.likelihood, symmetry.permute(params, order)))
-        nearest = min(swapped, key=distance)
-        if not distance(nearest) < 0.999 * distance(params):
-            return params
-        params = nearest
-
-
-def _claimed_names(claims: Claims) -> set[str]:
-    return {name for name, _ in claims}
-
-
-def _moving(estimate: Estimate, symmetry: Symmetry, params: Values) -> set[str]:
-    """Name the variables that depend on the order of the components."""
-    turned = symmetry.permute(params, np.roll(np.arange(symmetry.count), 1))
-    turned = completed(estimate.likelihood, turned)
-    return {name for name, x in turned.items() if not np.allclose(x, params[name], 1e-9, 0)}
+    return completed(estimate.likelihood, symmetry.permute(params, order))
 
 
 def _as_mapping(formula: Formula) -> Mapping[Any, Any]:
@@ -188,34 +179,15 @@ def _as_mapping(formula: Formula) -> Mapping[Any, Any]:
 
 def _claims(variables: Sequence[Variable], formula: Mapping[Any, Any]) -> Claims:
     """Break the formula down to a number for each variable's name and flat index."""
-    by_name = {variable.name: variable for variable in variables}
+    known = {variable.name: variable for variable in variables}
     claims: Claims = {}
-    for key, value in formula.items():
-        label = getattr(key, "name", key)
-        if label in by_name:
-            numbers = _numbers(by_name[label], value).ravel()
-            claims |= {(label, index): float(number) for index, number in enumerate(numbers)}
+    for label, value in by_name(formula, "formula").items():
+        read = partial(read_array, f"The formula for {label}", value, broadcast=False, strict=False)
+        if label in known:
+            claims |= {
+                (label, index): float(x) for index, x in enumerate(read(known[label].coords).flat)
+            }
         else:
             variable, index = find_element(variables, label, "formula")
-            claims[variable.name, index] = _numbers(Variable(label), value).item()
+            claims[variable.name, index] = read({}).item()
     return claims
-
-
-def _numbers(variable: Variable, value: Any) -> Array:
-    """Check the value given for a variable. A table with the model's labels is matched by them."""
-    if isinstance(value, pd.Series | pd.DataFrame) and value.ndim == len(variable.shape):
-        for axis, labels in enumerate(variable.coords.values()):
-            if value.axes[axis].is_unique and set(value.axes[axis]) == set(labels):
-                value = value.reindex(list(labels), axis=axis)
-    try:
-        numbers = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"The formula for {variable.name} is not a number: {value!r:.60}"
-        ) from None
-    if numbers.squeeze().shape != tuple(length for length in variable.shape if length != 1):
-        raise InputError(
-            f"The formula for {variable.name} has shape {numbers.shape}, but in the model it has "
-            f"shape {variable.shape}."
-        )
-    return numbers

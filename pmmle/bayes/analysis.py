@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 
 from pmmle.bayes import checks
+from pmmle.bayes.draws import thinned
 from pmmle.bayes.posterior import Posterior
 from pmmle.bayes.propriety import infinite_range
-from pmmle.bayes.subject import Subject, thinned
+from pmmle.bayes.subject import Subject
 from pmmle.core.arguments import DEFAULT_SEED
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import FitError, InputError
 from pmmle.core.variables import escaped
 from pmmle.core.verdict import BOUNDARY, OK, UNIDENTIFIED
+from pmmle.inference.elements import select
 from pmmle.report.comparison import findings, page
 from pmmle.report.page import Banner, PagePart, Text
-from pmmle.result import Fit, Names
+from pmmle.result import Names, fit_of
 
 # Each profile interval costs a few dozen fits, so a longer table has Wald intervals.
 MOST_PROFILED = 40
@@ -33,13 +35,13 @@ class Analysis:
         self, subject: Subject, posterior: Posterior, var_names: Names, prob: float
     ) -> None:
         self.posterior, self.estimate = posterior, posterior.estimate
-        self._subject, self._fit, self._prob = subject, Fit(posterior.estimate), prob
-        self._var_names, self._chosen = var_names, posterior.estimate.select(var_names)
+        self._subject, self._fit, self._prob = subject, fit_of(posterior.estimate, quiet=True), prob
+        self._var_names, self._chosen = var_names, select(posterior.estimate.variables, var_names)
         self._profiles: dict[str, pd.DataFrame] = {}
 
     @property
     def title(self) -> str:
-        return f"ML beside Bayes: {self.estimate.likelihood.title}"
+        return f"ML beside Bayes: {self.estimate.title}"
 
     @cached_property
     def draws(self) -> Array:
@@ -51,8 +53,8 @@ class Analysis:
         }
         draws = self._chosen.pick(last, trailing=2).astype(float)
         # An angle's draws are summarised on the circle, around the estimate.
-        centres = self._chosen.pick(self.estimate.peak.params)
-        return self._chosen.near(self.estimate.likelihood.variables, draws.T, centres).T
+        centres = self._chosen.pick(self.estimate.params)
+        return self._chosen.near(self.estimate.variables, draws.T, centres).T
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -84,8 +86,8 @@ class Analysis:
         limits = self._limits(chosen.pick(verdict.status))
         table = self.summary.copy()
         ml = {
-            "estimate": chosen.pick(self.estimate.peak.params),
-            "se": chosen.pick(verdict.se),
+            "estimate": chosen.pick(self.estimate.params),
+            "se": chosen.pick(self.estimate.se),
             "ml_lower": limits["lower"].to_numpy(),
             "ml_upper": limits["upper"].to_numpy(),
             "status": chosen.pick(verdict.status),
@@ -218,5 +220,5 @@ class Analysis:
         yield from sections.accuracy(
             self._fit.aic, self._fit.n_params, self.loo, subject.random_effects
         )
-        if shares := type(subject)(self.estimate, subject.prior).memberships(rng):
+        if shares := type(subject)(self.estimate, subject.prior).responsibilities(rng):
             yield from sections.mixture(self.estimate.peak.path, *shares)

@@ -2,26 +2,33 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from pmmle.bayes.analysis import Analysis
 from pmmle.bayes.comparison import Comparison
+from pmmle.bayes.family_subject import FamilySubject
 from pmmle.bayes.posterior import exact_posterior, sampled_posterior
 from pmmle.bayes.subject import Subject
-from pmmle.core.arguments import DEFAULT_SEED, generator
+from pmmle.core.arguments import (
+    DEFAULT_SEED,
+    MOST_NUMBERS,
+    generator,
+    one_of,
+    probability,
+    whole_number,
+)
 from pmmle.core.errors import InputError, unknown_name, warn
+from pmmle.inference.elements import select
 from pmmle.inference.estimate import Estimate
+from pmmle.inference.likelihood import Simulating, require
+from pmmle.mixtures.on_rows import OnRows
 from pmmle.result import Fit, Names, estimate_of
-
-# The draws of this many numbers take 2 GB.
-MOST_NUMBERS = 250_000_000
 
 # Exact draws can honour or ignore these arguments of pm.sample. Any other asks for PyMC.
 _HARMLESS = {"draws", "chains", "tune", "cores", "progressbar", "quiet"}
-_FEWEST = {"draws": 4, "chains": 1}
 _NOT_PASSED_ON = ("model", "step", "trace", "return_inferencedata")
 
 
@@ -86,12 +93,15 @@ def compare_bayes(
     """
     estimate = estimate_of(fit)
     prior = None if isinstance(prior, str) and prior == "default" else prior
-    _check_arguments(prior, prob, method, {"draws": draws, "chains": chains}, sample_kwargs)
-    subject = _subject(estimate, prior)
-    chosen = estimate.select(var_names)
+    probability(prob)
+    one_of("method", method, ["auto", "nuts"])
+    count = whole_number("draws", draws, 4) * whole_number("chains", chains, 1)
+    _check_arguments(prior, sample_kwargs)
+    subject = _subject(require(estimate.likelihood, Simulating), estimate, prior)
+    chosen = select(estimate.variables, var_names)
     if not 0 < len(set(chosen.labels)) == len(chosen.labels):
         raise InputError("var_names must name at least one value, and none of them twice.")
-    _check_size(estimate, len(chosen.labels), draws * chains)
+    _check_size(estimate, len(chosen.labels), count)
     subject.check_proper()
     rng, posterior = generator(random_seed), None
     if method == "auto" and sample_kwargs.keys() <= _HARMLESS:
@@ -107,35 +117,22 @@ def compare_bayes(
     return Comparison(analysis)
 
 
-def _subject(estimate: Estimate, prior: Any) -> Subject:
-    # Each route is imported only when taken, so that a family's exact draws do not load PyMC.
-    if hasattr(estimate.likelihood, "model"):
-        from pmmle.bayes.model_subject import ModelSubject
+@singledispatch
+def _subject(likelihood: Simulating, estimate: Estimate, prior: Any) -> Subject:
+    # Imported only when needed, so that a family's exact draws do not load PyMC.
+    from pmmle.bayes.model_subject import ModelSubject
 
-        return ModelSubject(estimate, prior)
-    from pmmle.bayes.family_subject import FamilySubject
-    from pmmle.mixtures.likelihood import FamilyLikelihood
-
-    if isinstance(estimate.likelihood, FamilyLikelihood):
-        return FamilySubject(estimate, prior)
-    raise InputError(
-        "compare_bayes needs the model and its data, which a loaded fit does not keep. "
-        "Fit the model again."
-    )
+    return ModelSubject(estimate, prior)
 
 
-def _check_arguments(
-    prior: Any, prob: Any, method: str, counts: Mapping[str, Any], others: Mapping[str, Any]
-) -> None:
-    if isinstance(prior, str) and prior != "flat":
-        raise unknown_name("prior", prior, ["default", "flat"])
-    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
-        raise InputError(f"prob must lie between 0 and 1, as 0.95 does, but it is {prob!r}.")
-    if method not in ("auto", "nuts"):
-        raise unknown_name("method", method, ["auto", "nuts"])
-    for name, least in _FEWEST.items():
-        if not isinstance(count := counts[name], Integral) or int(count) < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+@_subject.register
+def _(likelihood: OnRows, estimate: Estimate, prior: Any) -> Subject:
+    return FamilySubject(estimate, prior)
+
+
+def _check_arguments(prior: Any, others: Mapping[str, Any]) -> None:
+    if isinstance(prior, str):
+        one_of("prior", prior, ["default", "flat"])
     if not others.keys() <= _HARMLESS:
         from pmmle.bayes.nuts import known_options
 
@@ -152,7 +149,7 @@ def _check_arguments(
 
 
 def _check_size(estimate: Estimate, shown: int, draws: int) -> None:
-    variables = estimate.likelihood.variables
+    variables = estimate.variables
     size = max(shown, sum(math.prod(v.shape) for v in variables if v.role == "parameter"))
     if size * draws > MOST_NUMBERS:
         raise InputError(

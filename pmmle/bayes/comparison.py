@@ -10,6 +10,7 @@ import xarray as xr
 
 from pmmle.bayes.analysis import Analysis
 from pmmle.core.errors import InputError, listing
+from pmmle.inference.elements import select
 from pmmle.report.page import as_html, as_text
 from pmmle.result import Names
 from pmmle.storage import write_file
@@ -63,7 +64,9 @@ class Comparison:
 
         analysis = self._analysis
         labels = (
-            analysis.featured if var_names is None else analysis.estimate.select(var_names).labels
+            analysis.featured
+            if var_names is None
+            else select(analysis.estimate.variables, var_names).labels
         )
         if absent := [label for label in labels if label not in analysis.varying]:
             raise InputError(f"There is no posterior of {listing(absent)} in the table to draw.")

@@ -1,40 +1,16 @@
 """A PyMC model as plain functions of arrays, for the few calls before and after sampling."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import ancestors
 
 from pmmle.core.arrays import Array, Values
-from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
-
-
-@contextmanager
-def quickly() -> Iterator[None]:
-    """Use the Python back end in a block: it compiles in a tenth of a second, Numba in several."""
-    with without_c(), pytensor.config.change_flags(mode=PYTHON_MODE):
-        yield
-
-
-def quick_function(
-    inputs: Sequence[Any], outputs: Sequence[Any]
-) -> Callable[[Values], list[Array]]:
-    """Compile `outputs` as a function of a dict that holds, by name, at least the `inputs`."""
-    with quickly():
-        function = pm.compile(list(inputs), list(outputs), on_unused_input="ignore")
-
-    def call(values: Values) -> list[Array]:
-        with quickly():
-            results = function(*(np.asarray(values[v.name], dtype=v.dtype) for v in inputs))
-        return [np.array(result) for result in results]
-
-    return call
+from pmmle.graph.backend.compiling import model_function
 
 
 def free_behind(model: pm.Model, variables: Sequence[Any], stop: Sequence[Any] = ()) -> list[str]:
@@ -89,7 +65,7 @@ class Evaluator:
     @cached_property
     def _forward(self) -> Callable[[Values], list[Array]]:
         transforms = self.model.rvs_to_transforms
-        return quick_function(
+        return model_function(
             self.model.free_RVs,
             [
                 rv if transforms[rv] is None else transforms[rv].forward(rv, *rv.owner.inputs)
@@ -117,4 +93,4 @@ class Evaluator:
         return self._of_point([self.model.logp(terms, jacobian=False) if terms else pt.zeros(())])
 
     def _of_point(self, outputs: Sequence[Any]) -> Callable[[Values], list[Array]]:
-        return quick_function(self.model.value_vars, outputs)
+        return model_function(self.model.value_vars, outputs)

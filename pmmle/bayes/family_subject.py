@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from pmmle.bayes.propriety import check_tails
-from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
-from pmmle.core.arrays import Array, Values
+from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject
+from pmmle.core.arrays import Array, Values, each_draw
 from pmmle.core.errors import InputError
 from pmmle.inference.estimate import Estimate
-from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.mixtures.on_rows import OnRows, likelihood_on
 from pmmle.mixtures.posterior import exact_draws, posterior_of, prior_of
+from pmmle.mixtures.simulation import as_table
 
 if TYPE_CHECKING:
-    from pmmle.bayes.nuts import Target
     from pmmle.bayes.symmetry import Symmetry
+    from pmmle.bayes.target import Target
 
 
 class FamilySubject(Subject):
@@ -25,7 +26,7 @@ class FamilySubject(Subject):
 
     def __init__(self, estimate: Estimate, prior: Any) -> None:
         super().__init__(estimate, prior)
-        assert isinstance(estimate.likelihood, FamilyLikelihood)
+        assert isinstance(estimate.likelihood, OnRows)
         self.likelihood, self.bound = estimate.likelihood, estimate.likelihood.bound
         self._prior = prior_of(self.likelihood, estimate.peak, prior)
 
@@ -35,18 +36,18 @@ class FamilySubject(Subject):
     def check_proper(self) -> None:
         if self.is_flat:
             posterior_of(self.likelihood, self._prior)
-            check_tails(self.estimate, self.estimate.peak.params)
+            check_tails(self.estimate, self.estimate.params)
 
     def exact_draws(self, count: int, rng: np.random.Generator) -> Values | None:
         return exact_draws(self.likelihood, self._prior, count, rng)
 
     def target(self) -> Target:
         from pmmle.bayes.evaluator import Evaluator
-        from pmmle.bayes.nuts import Target
         from pmmle.bayes.symmetry import MixtureVariables
-        from pmmle.graph.from_family import model_of, start_of
+        from pmmle.bayes.target import Target
+        from pmmle.graph.from_family import family_model, start_of
 
-        model = model_of(self.likelihood, self._prior, fold=True)
+        model = family_model(self.likelihood, self._prior, fold=True)
         if not model.free_RVs:
             raise InputError("Every parameter of this fit is known, so there is nothing to sample.")
         names, count = {rv.name for rv in model.free_RVs}, self.bound.n_components
@@ -54,7 +55,7 @@ class FamilySubject(Subject):
         return Target(Evaluator(model, names), start_of(self.bound, self.inside()), mixtures)
 
     def reordered(self, symmetry: Symmetry, order: Array) -> Values:
-        return {name: values[order] for name, values in self.estimate.peak.params.items()}
+        return {name: values[order] for name, values in self.estimate.params.items()}
 
     def row_densities(self, draws: Values, rng: np.random.Generator) -> RowDensities | str:
         draws = self.unescaped(draws)
@@ -77,8 +78,8 @@ class FamilySubject(Subject):
         rows = self.likelihood.data.sample(MOST_ROWS, rng)
         size = int(np.clip(round(rows.n_obs), 1, MOST_ROWS))
         rows = rows.at_weight((np.arange(size) + 0.5) * (rows.n_obs / size))
-        few = FamilyLikelihood(self.bound, rows)
-        observed, repeats = few.table()
+        few, block = likelihood_on(self.bound, rows), rows.block()
+        observed, repeats = as_table(self.bound.schema, block.values), block.weights
         filled = np.ravel((rows.block().values != 0).mean(axis=0))
         chosen = np.sort(np.argsort(np.abs(filled - 0.5), kind="stable")[:MOST_COLUMNS])
         return [
@@ -86,11 +87,11 @@ class FamilySubject(Subject):
             *(self._columns(few.simulate(params, rng), chosen) for params in each_draw(draws)),
         ]
 
-    def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
-        if self.bound.n_components == 1 or self.estimate.unbounded:
+    def responsibilities(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
+        if self.bound.n_components == 1 or self.estimate.loglik == np.inf:
             return None
         rows = self.likelihood.data.sample(MOST_ROWS, rng)
-        shares = self.bound.row_memberships(self.bound.adopt(self.estimate.peak.params), rows)
+        shares = self.bound.row_responsibilities(self.bound.adopt(self.estimate.params), rows)
         return shares, rows.block().weights
 
     def _columns(self, table: Any, chosen: Array, repeats: Any = 1) -> Values:

@@ -2,31 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.distributions.mixture import MixtureRV
-from pymc.exceptions import NotConstantValueError
-from pymc.pytensorf import constant_fold
 from pytensor.tensor.random.op import RandomVariable
 
-from pmmle.bayes.evaluator import Evaluator, free_behind, quick_function, quickly
-from pmmle.bayes.nuts import Target
+from pmmle.bayes.evaluator import Evaluator, free_behind
 from pmmle.bayes.pinning import pinned
 from pmmle.bayes.preparing import ASSERTIONS, prepared
 from pmmle.bayes.propriety import check_spreads, check_tails, refuse_flat
-from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject, each_draw
+from pmmle.bayes.subject import MOST_COLUMNS, MOST_ROWS, RowDensities, Subject
 from pmmle.bayes.symmetry import MixtureVariables, Symmetry, mixture_variables
-from pmmle.core.arrays import Array, Values
+from pmmle.bayes.target import Target
+from pmmle.core.arrays import Array, Values, each_draw
 from pmmle.core.errors import InputError, listing
+from pmmle.graph.analysis.components import responsibilities_in
+from pmmle.graph.backend.compiling import model_function
 from pmmle.graph.backend.models import initial_values, snapshot
+from pmmle.graph.backend.tensors import is_random
 from pmmle.graph.flat_priors import flat
-from pmmle.graph.likelihood import ModelLikelihood
-from pmmle.graph.marginal.summed_model import summed_out
+from pmmle.graph.solving import FittedModel
+from pmmle.graph.summed_model import summed_out
 from pmmle.inference.estimate import Estimate
 
 FLAT_OPS = ("flat", "half_flat", "flat_between")
@@ -42,7 +40,7 @@ class ModelSubject(Subject):
                 f'For a PyMC model, prior= is "flat" or left out, not {prior!r}. To use other '
                 "priors, write them into the model."
             )
-        assert isinstance(estimate.likelihood, ModelLikelihood)
+        assert isinstance(estimate.likelihood, FittedModel)
         self.likelihood = estimate.likelihood
         self._roles = self.likelihood.program.roles
         self.parameters = [rv.name for rv in self._roles.parameters]
@@ -108,24 +106,19 @@ class ModelSubject(Subject):
         return RowDensities(np.array(kept), weights, np.mean(totals - np.array(kept) @ weights))
 
     def replicates(self, draws: Values, rng: np.random.Generator) -> list[Values]:
-        observed, params = self.likelihood.observed, self.estimate.peak.params
+        observed, params = self.likelihood.observed, self.estimate.params
         simulated = [self.likelihood.simulate(params | draw, rng) for draw in each_draw(draws)]
         return [self._columns(data) for data in (observed, *simulated)]
 
-    def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
-        model = self.likelihood.model
-        labels = [rv.name for rv in self._roles.discrete]
-        for variable, shares in self.estimate.hidden_estimates:
-            if variable.name in labels and shares.ndim > 1:
-                shares = shares.reshape(-1, shares.shape[-1])
-                return shares, np.ones(len(shares))
-        for rv in model.observed_RVs:
-            if isinstance(rv.owner.op, MixtureRV):
-                function = quick_function(model.free_RVs, [_shares(rv, model.rvs_to_values[rv])])
-                (found,) = function(self._values | self.estimate.peak.params)
-                found = found.reshape(-1, found.shape[-1])
-                return found, np.ones(len(found))
-        return None
+    def responsibilities(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
+        likelihood = self.likelihood
+        point = likelihood.joint_point(likelihood.x_of(self.estimate.peak))
+        tables = (
+            t for t in likelihood.plan.components.tables(likelihood.joint, point) if t.shape[1] > 1
+        )
+        return next(
+            ((responsibilities_in(table).T, np.ones(table.shape[1])) for table in tables), None
+        )
 
     @cached_property
     def _model(self) -> pm.Model:
@@ -145,7 +138,7 @@ class ModelSubject(Subject):
             defaults = initial_values(model)
             modes = {
                 variable.name: mode
-                for variable, mode in self.estimate.hidden_estimates
+                for variable, mode in self.estimate.latent
                 if variable.name in self.random_effects
             }
             values = defaults | modes | values
@@ -183,8 +176,9 @@ def _written_out(rv: Any) -> str:
     """Write a prior as PyMC does, but with the numbers of its constant arrays."""
     text = str(pm.printing.str_for_dist(rv))
     if "<constant>" in text and isinstance(rv.owner.op, RandomVariable):
-        with quickly(), suppress(NotConstantValueError):
-            arrays = map(np.squeeze, constant_fold(rv.owner.op.dist_params(rv.owner)))
+        arguments = rv.owner.op.dist_params(rv.owner)
+        if not any(map(is_random, arguments)):
+            arrays = map(np.squeeze, model_function([], arguments)({}))
             words = (
                 f"{x.flat[0]:.3g}" if np.ptp(x) == 0
                 else f"[{', '.join(f'{v:.3g}' for v in x)}]" if x.shape[0] == x.size <= 6
@@ -193,14 +187,3 @@ def _written_out(rv: Any) -> str:
             )  # fmt: skip
             return f"{rv.name} ~ {text.rpartition(' ~ ')[2].partition('(')[0]}({', '.join(words)})"
     return text.replace("<constant>", "…")
-
-
-def _shares(rv: Any, observed: Any) -> Any:
-    """Return the probability that each row of a ``pm.Mixture`` came from each component."""
-    _, weights, *components = rv.owner.inputs
-    if len(components) == 1:
-        axis = -components[0].owner.op.ndim_supp - 1
-        densities = pm.logp(components[0], pt.expand_dims(observed, axis), warn_rvs=False)
-    else:
-        densities = pt.stack([pm.logp(c, observed, warn_rvs=False) for c in components], axis=-1)
-    return pt.special.softmax(pt.log(weights) + densities, axis=-1)

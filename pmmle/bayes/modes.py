@@ -1,25 +1,28 @@
-"""The lie of a posterior before it is sampled: its peaks and their shapes.
+"""The modes of a posterior, and their shapes, before it is sampled.
 
 Chains that all start at the ML estimate would agree with each other whatever else the posterior
-holds. So scouts climb from scattered points, and every peak that matters gets a chain.
+holds. So it is searched as a likelihood is, and every mode that matters gets a chain.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
 
 from pmmle.core.arrays import Array
+from pmmle.core.executors import QUIET
 from pmmle.core.objective import Objective
-from pmmle.optimise.curvature import measure
 from pmmle.optimise.differences import difference_information
+from pmmle.optimise.maximiser import Climb, Effort
+from pmmle.optimise.multistart import Climber, End, Proposal, Search
 
-CLIMBS = 6
-SCOUT_REACHES = np.geomspace(4, 60, 12)
+REACHES = np.geomspace(4, 60, 12)
 LEAST_MASS = 0.05
 VALLEY_DEPTH = 2.0
 HOPELESS_FALL = 30.0
+
+# A start for a chain needs no precision.
+EFFORT = Effort(iterations=30, lean=True, close=1e-6)
 
 
 @dataclass(frozen=True)
@@ -73,48 +76,63 @@ def local_scales(density: Objective, y: Array) -> Mode:
     return Mode(y, height, np.where((bends > 0) & (bends < np.inf), bends, 1.0) ** -0.5)
 
 
-def mode_above(density: Objective, y: Array) -> Mode | None:
-    """Climb from `y` to a peak. A funnel or a cliff has none."""
-    scale, every = np.ones(len(y)), np.ones(len(y), dtype=bool)
-    for _ in range(CLIMBS):
-        height, slope = density.gradient(y)
-        if not np.isfinite(slope).all():
-            return None
-        curvature = measure(density, y, height, slope, every, scale)
-        here = Mode(y, height, curvature.directions / np.sqrt(curvature.sizes))
-        if curvature.distance(slope) < 1e-3:
-            return _widened(density, here) if curvature.strengths.min() > 1e-12 else None
-        y, scale = _climb(density, here, np.zeros(len(y))), curvature.scale
-    return None
+def mode_above(density: Objective, y: Array) -> tuple[Mode | None, End]:
+    """Climb from `y`. A funnel or a cliff has no mode."""
+    end = Climber(density, EFFORT, []).first(y)
+    curvature = end.measured.curvature
+    is_curved = len(curvature.strengths) == len(y) and curvature.strengths.min() > 1e-12
+    if not (is_curved and curvature.distance(end.measured.gradient) < 1e-3):
+        return None, end
+    return _widened(
+        density, Mode(end.x, end.value, curvature.directions / np.sqrt(curvature.sizes))
+    ), end
 
 
-def other_modes(
+@dataclass
+class _Given:
+    """Proposes starts that were chosen beforehand."""
+
+    points: list[Array]
+    resolved: bool = True
+    evaluations: int = 0
+
+    def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]:
+        return [Proposal(point) for point in self.points]
+
+
+def all_modes(
     density: Objective,
     home: Mode,
-    starts_elsewhere: Iterable[Array],
+    first: End,
+    starts: Iterable[Array],
     canonical: Callable[[Array], Array | None],
     rng: np.random.Generator,
 ) -> list[Mode]:
-    """Return the peaks that hold a fair share of the posterior, the largest first.
+    """Return the modes that hold a fair share of the posterior, the largest first.
 
-    Climbs set out from `starts_elsewhere` and from around `home`. `canonical` gives the labels
-    of `home`, or returns None for one that is to be passed over.
+    Climbs set out from `starts` and from around `home`, where the `first` one ended. `canonical`
+    gives a point the labels of `home`, or returns None for one that is to be passed over.
     """
-    offsets = [np.linalg.solve(home.root, y - home.y) for y in starts_elsewhere]
-    offsets += [reach * rng.standard_normal(len(home.y)) for reach in SCOUT_REACHES]
-    found = [home]
+    around = (home.at(reach * rng.standard_normal(len(home.y))) for reach in REACHES)
+    points = [y for y in (*starts, *around) if np.isfinite(density.value(y))]
+    search, found = Search(Climber(density, EFFORT, []), lambda spike, peak: True, [first]), [home]
+    search.run(_Given(points), 1 + len(points), 1.0, QUIET)
 
-    def is_new(y: Array) -> bool:
-        return all(_valley_between(density, y, mode.y) for mode in found)
+    def new(y: Array) -> Array | None:
+        own = canonical(y)
+        return (
+            own
+            if own is not None and all(_valley_between(density, own, mode.y) for mode in found)
+            else None
+        )
 
-    for offset in offsets:
-        y = _climb(density, home, offset)
-        if not density.value(y) > max(mode.height for mode in found) - HOPELESS_FALL:
-            continue
-        end = canonical(y)
-        mode = mode_above(density, end) if end is not None and is_new(end) else None
-        if mode and (top := canonical(mode.y)) is not None and is_new(top):
-            found.append(mode)
+    for end in search.ends[1:]:
+        if (
+            end.value > max(mode.height for mode in found) - HOPELESS_FALL
+            and (y := new(end.x)) is not None
+        ):
+            mode = mode_above(density, y)[0]
+            found += [mode] if mode and new(mode.y) is not None else []
     found.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in found if mode.log_mass > found[0].log_mass + np.log(LEAST_MASS)]
 
@@ -128,19 +146,6 @@ def _widened(density: Objective, peak: Mode) -> Mode:
         return peak
     strengths, axes = np.linalg.eigh((bends + bends.T) / 2)
     return replace(peak, root=peak.root @ axes / np.sqrt(strengths)) if strengths[0] > 0 else peak
-
-
-def _climb(density: Objective, base: Mode, offset: Array) -> Array:
-    """Run L-BFGS in units of the spread at `base`, which frees it from the model's units."""
-
-    def cost(u: Array) -> tuple[float, Array]:
-        height, slope = density.gradient(base.at(u))
-        if not (np.isfinite(height) and np.isfinite(slope).all()):
-            return np.inf, np.zeros_like(u)
-        return base.height - height, -base.root.T @ slope
-
-    options = {"maxfun": 200, "gtol": 1e-3}
-    return base.at(minimize(cost, offset, jac=True, method="L-BFGS-B", options=options).x)
 
 
 def _valley_between(density: Objective, a: Array, b: Array) -> bool:

@@ -3,10 +3,9 @@
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,15 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt, QuadPotentialFull
 from pytensor.gradient import NullTypeGradError
 
-from pmmle.bayes.evaluator import Evaluator, quickly
+from pmmle.bayes.draws import thinned
 from pmmle.bayes.interrupts import stopping_on_interrupt
-from pmmle.bayes.modes import Mode, local_scales, mode_above, other_modes
-from pmmle.bayes.subject import thinned
-from pmmle.bayes.symmetry import MixtureVariables, Symmetry, find_symmetries
+from pmmle.bayes.modes import Mode, all_modes, local_scales, mode_above
+from pmmle.bayes.target import Target
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.core.objective import Objective, Space
 from pmmle.core.variables import unwrapped
+from pmmle.graph.backend.compiling import compile_arguments, quickly
 
 # A Hessian costs a gradient per coordinate, and a dense metric their square at every step.
 MOST_CLIMBED, MOST_DENSE = 1000, 300
@@ -33,34 +32,6 @@ MOST_CLIMBED, MOST_DENSE = 1000, 300
 TUNE_STEP_SIZE, TUNE_SCALES = 300, 600
 
 _NUTS_SETTINGS = {"target_accept", "max_treedepth", "early_max_treedepth", "step_scale", "Emax"}
-
-
-@dataclass(frozen=True)
-class Target:
-    """A model to sample, with what the ML fit knows of it.
-
-    Attributes
-    ----------
-    start : dict of arrays
-        Every free variable at the ML estimate, moved inside where that lies on a boundary.
-    hierarchical : bool
-        Whether there are random effects. Their joint peak says little of where the mass is.
-    """
-
-    evaluator: Evaluator
-    start: Values
-    mixtures: Sequence[MixtureVariables] = ()
-    hierarchical: bool = False
-
-    @cached_property
-    def symmetries(self) -> list[Symmetry]:
-        return find_symmetries(self.evaluator, self.mixtures, self.start)
-
-    def relabel(self, draws: Values) -> Values:
-        for symmetry in self.symmetries:
-            if symmetry.exchangeable:
-                draws = symmetry.relabel(draws, self.start)
-        return draws
 
 
 @dataclass(frozen=True)
@@ -123,9 +94,7 @@ class LogPosterior(Objective):
         model = target.evaluator.model
         if model.discrete_value_vars:
             return None
-        compiling = pm.pytensorf.resolve_backend_compile_kwargs(
-            options.get("backend"), options.get("compile_kwargs")
-        )
+        compiling = compile_arguments(options.get("backend"), options.get("compile_kwargs"))
         point = target.evaluator.point(target.start)
         try:
             function = model.logp_dlogp_function(
@@ -161,9 +130,10 @@ class LogPosterior(Objective):
             )
         if not self.target.hierarchical and len(default) <= MOST_CLIMBED:
             for y in starts:
-                if home := mode_above(self, y):
-                    starts_elsewhere = self._other_starts(home, default, rng)
-                    return other_modes(self, home, starts_elsewhere, self._canonical(home), rng)
+                home, end = mode_above(self, y)
+                if home:
+                    others = self._other_starts(home, default, rng)
+                    return all_modes(self, home, end, others, self._canonical(home), rng)
         # An unbounded estimate can lie absurdly far out in the prior's tail.
         heights = [self.value(y) for y in starts]
         return [local_scales(self, starts[-1 if heights[0] < heights[-1] - 100 else 0])]

@@ -7,11 +7,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pymc.model.transform.conditioning import change_value_transforms
-from pytensor.xtensor.type import XTensorType, as_xtensor
+from pytensor.xtensor import as_xtensor
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.graph.backend.tensors import Tensor, like, plain
+from pmmle.graph.backend.tensors import Tensor, has_dims, like, plain
 
 # The transforms that treat each element on its own, by the names that ``pymc.dims`` gives them too.
 _ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval", "circular")
@@ -38,8 +38,7 @@ def _pin(rv: Tensor, inner: Any, held: Array) -> Any:
     if inner is None or inner.name in _ELEMENTWISE:
         return _PinnedElements(held, inner)
     if inner.name == "simplex":
-        has_dims = isinstance(rv.type, XTensorType)
-        return _PinnedSimplex(held, rv.type.dims.index(inner.core_dim) if has_dims else -1)
+        return _PinnedSimplex(held, rv.type.dims.index(inner.core_dim) if has_dims(rv) else -1)
     raise InputError(
         f"compare_bayes cannot hold only some elements of {rv.name}, whose {inner.name} constraint "
         f"ties them together. Fix all of {rv.name}, or write the known values into the model."
@@ -66,7 +65,7 @@ class _PinnedElements(Transform):  # type: ignore[misc]
 
     def _merged(self, shaped: Tensor, free: Tensor, held: Any) -> Tensor:
         """Join the free and the fixed elements in a variable of the same type as `shaped`."""
-        if isinstance(free.type, XTensorType):
+        if has_dims(free):
             free = free.transpose(*shaped.dims)
         return like(shaped, pt.where(self.free, plain(free), held))
 
@@ -92,7 +91,7 @@ class _PinnedSimplex(_PinnedElements):
         total = self._log_total(y)
         terms = plain(self._merged(y, plain(y) - total, -(plain(y) ** 2) / 2))
         rows = terms.sum(axis=self.axis) - total.sum(axis=self.axis) ** 2 / 2
-        if isinstance(y.type, XTensorType):
+        if has_dims(y):
             return as_xtensor(rows, dims=[dim for dim in y.dims if dim != y.dims[self.axis]])
         return rows
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pmmle.bayes.subject import Subject, each_draw, moved_to, thinned
-from pmmle.core.arrays import Values
+from pmmle.bayes.draws import thinned
+from pmmle.bayes.subject import Subject, moved_to
+from pmmle.core.arrays import Values, each_draw
 from pmmle.core.errors import InputError
 from pmmle.core.variables import escaped
 from pmmle.inference.estimate import Estimate
@@ -56,7 +57,7 @@ def exact_posterior(
     values = subject.exact_draws(chains * draws, rng)
     if values is None:
         return None
-    variables = subject.estimate.likelihood.variables
+    variables = subject.estimate.variables
     pairs = ((v, values[v.name].reshape(chains, draws, *v.shape)) for v in variables)
     dataset = group_of(pairs, SAMPLE_DIMS)
 
@@ -66,7 +67,7 @@ def exact_posterior(
         except InputError:
             plain = None
         # With too few rows for a flat prior, the whole difference is the prior's doing.
-        centres = _means(plain) if plain else subject.estimate.peak.params
+        centres = _means(plain) if plain else subject.estimate.params
         return {name: mean - centres[name] for name, mean in _means(values).items()}
 
     idata = xr.DataTree.from_dict({"posterior": dataset})
@@ -114,12 +115,12 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
     """Add the Deterministics, which must follow the new labels, and the fixed variables."""
     import pymc as pm
 
-    from pmmle.bayes.evaluator import quick_function, quickly
+    from pmmle.graph.backend.compiling import model_function, quickly
 
     posterior = idata["posterior"].to_dataset()
     if model.deterministics:
         first = next(each_draw(thinned(idata, 1)))
-        examples = quick_function(model.free_RVs, model.deterministics)(first)
+        examples = model_function(model.free_RVs, model.deterministics)(first)
         names = [
             variable.name
             for variable, example in zip(model.deterministics, examples, strict=True)
@@ -131,10 +132,10 @@ def _complete(idata: xr.DataTree, model: Any, estimate: Estimate, wanted: Collec
                     posterior, var_names=names, model=model, progressbar=False
                 )
             posterior.update(derived)
-    lead, params = [posterior.sizes[dim] for dim in SAMPLE_DIMS], estimate.peak.params
+    lead, params = [posterior.sizes[dim] for dim in SAMPLE_DIMS], estimate.params
     held = [
         (variable, np.broadcast_to(params[variable.name], (*lead, *variable.shape)))
-        for variable in estimate.likelihood.variables
+        for variable in estimate.variables
         if escaped(variable.name) not in posterior and variable.role == "parameter"
     ]
     posterior.update(group_of(held, SAMPLE_DIMS))

@@ -1,12 +1,11 @@
 """Changes to a model that PyMC could not sample, or could not store the draws of."""
 
 import pymc as pm
-from pymc.model.fgraph import model_potential
 
 from pmmle.core.variables import escaped
 from pmmle.graph.backend.assertions import conditions_in, log_indicator, remove_checks
 from pmmle.graph.backend.dims import startable_transforms
-from pmmle.graph.backend.models import graph_of, model_of
+from pmmle.graph.backend.models import add_potential, graph_of, model_of
 
 #: The potential that keeps the sampler where the model's assertions hold.
 ASSERTIONS = "the model's assertions"
@@ -17,7 +16,7 @@ def prepared(model: pm.Model) -> pm.Model:
     graph, copies = graph_of(model)
     free = [copies[rv] for rv in model.free_RVs]
     if conditions := conditions_in([copies[v] for v in model.basic_RVs + model.potentials], free):
-        graph.add_output(model_potential(log_indicator(conditions), ASSERTIONS))
+        add_potential(graph, log_indicator(conditions), ASSERTIONS)
     remove_checks(graph, free)
     copy = model_of(graph, model)
     copy.rvs_to_transforms.update(startable_transforms(copy))

@@ -8,6 +8,7 @@ import numpy as np
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError, listing
 from pmmle.core.objective import EDGE
+from pmmle.core.variables import parameters_where
 from pmmle.core.verdict import BOUNDARY, UNBOUNDED, UNIDENTIFIED
 from pmmle.inference.estimate import Estimate
 from pmmle.optimise.differences import difference_information
@@ -83,7 +84,7 @@ def _tail_power(estimate: Estimate, ray: Array, means: Array) -> float:
     """Return the power by which the likelihood, with `means` integrated out, falls along a log."""
     likelihood = estimate.likelihood
     outwards = (estimate.x + reach * ray for reach in range(0, 3 * int(EDGE), 2))
-    x = next((x for x in outwards if likelihood.value(x) < estimate.peak.loglik - 3), None)
+    x = next((x for x in outwards if likelihood.value(x) < estimate.loglik - 3), None)
     if x is None:
         return np.nan
     points = x + 2 * ray, x + 3 * ray
@@ -115,7 +116,7 @@ def _level_escapes(estimate: Estimate) -> Iterator[Values]:
     likelihood, x, status = estimate.likelihood, estimate.x, estimate.verdict.status
     space = likelihood.space
     # A plateau lower than this is where a covariance was kept from becoming singular.
-    deepest = estimate.peak.loglik - 1e8 * (1 + likelihood.n_obs)
+    deepest = estimate.loglik - 1e8 * (1 + np.nan_to_num(likelihood.n_obs, nan=1e6))
     for j in np.flatnonzero(space.scales | ~space.bounded):
         is_log = space.scales[j]
         for sign, is_edge in (1, space.ceiling[j]), (-1, space.floor[j]):
@@ -137,9 +138,6 @@ def _unit(x: Array, j: int | np.integer) -> Array:
 def _labels(estimate: Estimate, names: Collection[str], masks: Iterable[Values]) -> list[str]:
     """Label the elements that any of `masks` marks, among the parameters in `names`."""
     marked = list(masks)
-    labels: list[str] = []
-    for variable in estimate.likelihood.variables:
-        if marked and variable.role == "parameter" and variable.name in names:
-            mask = np.any([masks[variable.name] for masks in marked], axis=0).ravel()
-            labels += [variable.name] if mask.all() else np.array(variable.labels())[mask].tolist()
-    return labels
+    return parameters_where(
+        estimate.variables, {n: np.any([m[n] for m in marked], axis=0) for n in names}
+    )

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import math
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import FitWarning
 from pmmle.core.objective import EDGE
 from pmmle.core.variables import escaped
+from pmmle.families.densities.m_step import LIMIT
 from pmmle.inference.estimate import Estimate
 from pmmle.inference.likelihood import Likelihood
 
 if TYPE_CHECKING:
-    import xarray as xr
-
-    from pmmle.bayes.nuts import Target
     from pmmle.bayes.symmetry import Symmetry
+    from pmmle.bayes.target import Target
 
 #: Checks of a posterior look at no more rows, drawn at random, and columns than these.
 MOST_ROWS, MOST_COLUMNS = 2000, 12
@@ -84,16 +80,16 @@ class Subject(ABC):
         """Return the observed columns by label, then a simulation of them under each draw."""
 
     @abstractmethod
-    def memberships(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
-        """For a mixture, return the rows' memberships at the ML estimate, and their weights."""
+    def responsibilities(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
+        """For a mixture, return the responsibilities at the ML estimate, and the rows' weights."""
 
     def reordered(self, symmetry: Symmetry, order: Array) -> Values:
         """Return the ML estimate with its components in another order."""
-        return symmetry.permute(self.estimate.peak.params, order)
+        return symmetry.permute(self.estimate.params, order)
 
     def unescaped(self, draws: Values) -> Values:
         """Give draws that come from a tree the names that they have in the fit."""
-        names = {escaped(v.name): v.name for v in self.estimate.likelihood.variables}
+        names = {escaped(v.name): v.name for v in self.estimate.variables}
         return {names.get(name, name): values for name, values in draws.items()}
 
     def inside(self) -> Values:
@@ -104,6 +100,7 @@ class Subject(ABC):
         reach = 0.75 * EDGE
         x[likelihood.space.floor & (x < -reach)] = -INSIDE
         x[likelihood.space.ceiling & (x > reach)] = INSIDE
+        x[likelihood.space.scales & (x == LIMIT)] = INSIDE
         return likelihood.natural(x)
 
 
@@ -115,31 +112,8 @@ def completed(likelihood: Likelihood, params: Values) -> Values:
 
 def moved_to(estimate: Estimate, params: Values) -> Estimate:
     """Move a fit to an equally good point, such as one with its components in another order."""
-    if all(np.array_equal(params[name], old) for name, old in estimate.peak.params.items()):
+    if all(np.array_equal(params[name], old) for name, old in estimate.params.items()):
         return estimate
-    # The shape that the search measured belongs to the old point.
-    peak = replace(estimate.peak, params=completed(estimate.likelihood, params), shape=None)
-    moved = replace(estimate, peak=peak)
-    with warnings.catch_warnings():
-        # The fit has given its warning already, under its own labels.
-        warnings.simplefilter("ignore", FitWarning)
-        _ = moved.verdict
-    return moved
-
-
-def thinned(idata: xr.DataTree, most: int | None = None) -> Values:
-    """Return at most `most` evenly spaced draws of each variable, with chains laid end to end."""
-    posterior = idata["posterior"]
-    total = posterior.sizes["chain"] * posterior.sizes["draw"]
-    return {
-        str(name): draws.to_numpy().reshape(total, *draws.shape[2:])[
-            :: math.ceil(total / (most or total))
-        ]
-        for name, draws in posterior.data_vars.items()
-    }
-
-
-def each_draw(draws: Values) -> Iterator[Values]:
-    """Yield the values of every variable, one draw at a time."""
-    for position in range(len(next(iter(draws.values())))):
-        yield {name: values[position] for name, values in draws.items()}
+    # What the search measured belongs to the old point.
+    peak = replace(estimate.peak, params=completed(estimate.likelihood, params), climb=None)
+    return Estimate(estimate.likelihood, peak, estimate.runner)

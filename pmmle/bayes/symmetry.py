@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.mixture import MixtureRV
-from scipy.optimize import linear_sum_assignment
 
-from pmmle.bayes.evaluator import Evaluator, free_behind, quick_function
+from pmmle.bayes.evaluator import Evaluator, free_behind
 from pmmle.core.arrays import Array, Values
+from pmmle.graph.backend.compiling import model_function
+from pmmle.mixtures.matching import best_order
 
 MOST_GUESSES = 256
 RELABELLING_ROUNDS = 3
@@ -80,7 +81,9 @@ class Symmetry:
     def order(self, values: Values, reference: Values) -> Array:
         """Return the order of the components of `values` that is nearest to `reference`."""
         features, target = self._features(_batch(values)), self._features(_batch(reference))
-        return np.asarray(_assign(features, target, np.vstack([features, target]).var((0, 1)))[0])
+        return np.asarray(
+            best_order(features[0], target[0], np.vstack([features, target]).std((0, 1)))
+        )
 
     def relabel(self, draws: Values, reference: Values) -> Values:
         """Give each draw the labels that bring it nearest to `reference`.
@@ -91,7 +94,7 @@ class Symmetry:
         variance = features.var(axis=(0, 1))
         for _ in range(RELABELLING_ROUNDS):
             # Later rounds measure in spread within components, so the telling features weigh most.
-            orders = _assign(features, target, variance)
+            orders = best_order(features, target[0], np.sqrt(variance))
             aligned = np.take_along_axis(features, orders[..., None], axis=1)
             variance = np.mean((aligned - target) ** 2, axis=(0, 1))
         return self._permute_each(draws, orders)
@@ -212,7 +215,7 @@ def _siblings(behind: list[list[str]], values: Values) -> tuple[Siblings, ...]:
 
 def _last_length(model: pm.Model, weights: Any, values: Values) -> int:
     known = [rv for rv in model.free_RVs if rv.name in values]
-    return int(weights.type.shape[-1] or quick_function(known, [weights.shape[-1]])(values)[0])
+    return int(weights.type.shape[-1] or model_function(known, [weights.shape[-1]])(values)[0])
 
 
 def _generic(evaluator: Evaluator, values: Values) -> Values:
@@ -224,14 +227,6 @@ def _generic(evaluator: Evaluator, values: Values) -> Values:
             reach = np.where(y == 0, 1, np.minimum(np.abs(y), 1))
             point[name] = y + 0.1 * reach * rng.standard_normal(y.shape)
     return evaluator.values(point)
-
-
-def _assign(features: Array, target: Array, variance: Array) -> Array:
-    scale = np.sqrt(np.where(variance > 0, variance, np.inf))
-    centre = target.mean(axis=1)
-    # The squared lengths are the same for every assignment, so only the products count.
-    closeness = ((target - centre) / scale) @ ((features - centre) / scale).transpose(0, 2, 1)
-    return np.array([linear_sum_assignment(table, maximize=True)[1] for table in closeness])
 
 
 def _names(part: Exchangeable) -> set[str]:

@@ -102,18 +102,25 @@ def _run_all(options: argparse.Namespace) -> list[Outcome]:
 def _outcomes(jobs: Sequence[Job], workers: int) -> Generator[Outcome, None, None]:
     """Run the files side by side: most of the time goes to compiling, which uses one core."""
     if workers == 1:
-        yield from map(Job.run, jobs)
+        yield from map(_run, jobs)
         return
     context = multiprocessing.get_context("spawn")
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(workers, context, _prepare_worker) as pool:
-        futures = [pool.submit(job.run) for job in jobs]
+        futures = [pool.submit(_run, job) for job in jobs]
         try:
             yield from (future.result() for future in futures)
         finally:
             if not all(future.done() for future in futures):
                 for worker in set(multiprocessing.active_children()) - others:
                     worker.terminate()
+
+
+def _run(job: Job) -> Outcome:
+    # Imported here, so that only a process that runs a file waits for PyMC.
+    from pmmle.cli.model_file import run
+
+    return run(job)
 
 
 def _prepare_worker() -> None:

@@ -18,11 +18,12 @@ from pmmle.bayes import compare_bayes
 from pmmle.bayes.analysis import Analysis
 from pmmle.bayes.comparison import analysis_of
 from pmmle.cli.outcome import Job, Outcome
-from pmmle.core.errors import FitWarning, InputError, listing
+from pmmle.core.errors import FitError, FitWarning, InputError, listing
 from pmmle.core.verdict import OK
 from pmmle.fitting import fit
 from pmmle.report.comparison.page import fit_trouble
-from pmmle.report.numbers import MISSING, counted, fixed, rounded
+from pmmle.report.fit_page import sizes
+from pmmle.report.numbers import MISSING, fixed, rounded
 from pmmle.report.page import Banner, PagePart, Text, TextTable
 from pmmle.result import Fit, estimate_of
 from pmmle.verification import TOLERANCES, side_by_side
@@ -30,7 +31,20 @@ from pmmle.verification import TOLERANCES, side_by_side
 MOST_ROWS = 24
 
 
-def examine(job: Job) -> Outcome:
+def run(job: Job) -> Outcome:
+    """Run one file, and report any error as its outcome."""
+    try:
+        return _examine(job)
+    except Exception as error:
+        # Whatever one model raises, the others still run, and status 1 keeps its meaning.
+        ours = isinstance(error, InputError | FitError)
+        first_line = str(error).strip().partition("\n")[0]
+        reason = str(error) if ours else f"{type(error).__name__}: {first_line}"
+        message = " ".join(f"{job.path}: {reason}".split())
+        return Outcome(str(job.path), full=[Banner(message, "bad")], error=message)
+
+
+def _examine(job: Job) -> Outcome:
     """Do all that the command asks for one file."""
     with (
         _as_script(job.path),
@@ -103,7 +117,7 @@ def _outcome(
     agrees = {key: bool(claimed[f"{key}_agrees"].all()) for key in TOLERANCES if len(claimed)}
     trouble = fit_trouble(estimate_of(fitted))
     measures = Text(
-        f"{counted(fitted.n_obs, 'observation')}, {counted(fitted.n_params, 'parameter')}; "
+        f"{sizes(estimate_of(fitted))}; "
         f"log-likelihood {fixed(fitted.loglik)}, AIC {fixed(fitted.aic)}, BIC {fixed(fitted.bic)}"
     )
     check, numbers = _formula_verdict(claimed), [*_table(table), measures]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pmmle.core.errors import FitError, InputError, listing
+from pmmle.core.errors import listing
 from pmmle.report.numbers import MISSING, counted
 from pmmle.report.page import Banner, PagePart, TextTable
 
@@ -31,19 +31,6 @@ class Job:
     bayes: bool
     report: bool
     alone: bool
-
-    def run(self) -> Outcome:
-        from pmmle.cli.model_file import examine
-
-        try:
-            return examine(self)
-        except Exception as error:
-            # Whatever one model raises, the others still run, and status 1 keeps its meaning.
-            ours = isinstance(error, InputError | FitError)
-            first_line = str(error).strip().partition("\n")[0]
-            reason = str(error) if ours else f"{type(error).__name__}: {first_line}"
-            message = " ".join(f"{self.path}: {reason}".split())
-            return Outcome(str(self.path), full=[Banner(message, "bad")], error=message)
 
 
 def summary(outcomes: Sequence[Outcome]) -> list[PagePart]:

@@ -1,5 +1,6 @@
 """The array types, and a decorator for arithmetic that may leave the finite numbers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,3 +23,9 @@ def flat_stack(array: Array, trailing: int = 1) -> Array:
     for length in shape[:split]:
         count *= length
     return np.ascontiguousarray(array).reshape(count, *shape[split:])
+
+
+def each_draw(draws: Values) -> Iterator[Values]:
+    """Yield the values of every variable, one draw at a time."""
+    for position in range(len(next(iter(draws.values())))):
+        yield {name: values[position] for name, values in draws.items()}

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """The model, data or arguments cannot be used. The message gives cause and remedy."""
 
 
+class NoRowsError(InputError):
+    """The data have no row with a value and a positive weight."""
+
+
 class FitError(RuntimeError):
     """The input is valid, but nothing could be fitted."""
 

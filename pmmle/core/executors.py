@@ -59,3 +59,7 @@ class Runner:
                     for result in pending:
                         bar.advance(task)
                         yield result
+
+
+#: For work within work that already shows a bar.
+QUIET = Runner(progressbar=False)

@@ -1,13 +1,22 @@
-"""Text that Unicode can write in several ways, such as "ë" in one code point or in two.
+"""Labels, and the values that users give by label.
 
-All the ways are one label. It keeps the spelling that it came in, so that results still equal the
-user's own values; only a label that came in several is given the composed one.
+Unicode can write some text in several ways, such as "ë" in one code point or in two. All the ways
+are one label. It keeps the spelling that it came in, so that results still equal the user's own
+values; only a label that came in several is given the composed one.
 """
 
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+
+from pmmle.core.arrays import Array
+from pmmle.core.errors import InputError, listing
+
+#: The labels along each dim of an array, in the order of its axes.
+type Coords = Mapping[str, Sequence[Hashable]]
 
 
 def composed(label: Hashable) -> Hashable:
@@ -35,8 +44,52 @@ def spelled_as(labels: Iterable[Hashable], known: Iterable[Hashable]) -> list[An
     return [x if x in exact else spellings.get(composed(x), x) for x in labels]
 
 
-def by_label(given: Mapping[Any, Any], labels: Sequence[Hashable]) -> list[Any] | None:
-    """Return the values in the order of `labels`, or None unless each has exactly one."""
-    values = dict(zip(spelled_as(given, labels), given.values(), strict=True))
-    complete = len(values) == len(given) and values.keys() == set(labels)
-    return [values[label] for label in labels] if complete else None
+def read_array(
+    name: str, given: Any, coords: Coords, *, broadcast: bool = True, strict: bool = True
+) -> Array:
+    """Return the numbers that a user gave for an array, matched by label wherever they have any.
+
+    Parameters
+    ----------
+    broadcast : bool
+        Whether fewer numbers may stand for all.
+    strict : bool
+        Whether labels must be those of `coords`. If not, some of them leave the rest NaN, and
+        others go by position.
+    """
+    shape = tuple(map(len, coords.values()))
+    try:
+        if hasattr(given, "sel") and set(given.dims) == set(coords):
+            given = given.sel({dim: list(coords[dim]) for dim in given.indexes}).transpose(*coords)
+        array = np.asarray(_in_order(given, list(coords.values()), strict), dtype=float)
+        if array.squeeze().shape == tuple(length for length in shape if length != 1):
+            return array.reshape(shape).copy()
+        if broadcast:
+            return np.broadcast_to(array, shape).copy()
+        problem = f"has shape {array.shape}"
+    except (TypeError, ValueError, KeyError):
+        problem = f"is {given!r:.200}"
+    dims = "; ".join(f"{dim}: {listing(map(repr, labels))}" for dim, labels in coords.items())
+    wanted = f"have shape {shape}, in order or by label ({dims})" if shape else "be one number"
+    raise InputError(f"{name} must {wanted}, but {problem}.")
+
+
+def _in_order(given: Any, axes: list[Sequence[Hashable]], strict: bool) -> Any:
+    """Put labelled values in the order of the first of `axes` that has their labels."""
+    if hasattr(given, "iloc"):
+        keys, values = list(given.index), [given.iloc[row] for row in range(len(given))]
+    elif isinstance(given, Mapping):
+        keys, values = list(given), list(given.values())
+    elif isinstance(given, list | tuple):
+        keys, values = list(range(len(given))), list(given)
+        return [_in_order(value, axes[1:], strict) for value in values]
+    else:
+        return given
+    for first, labels in enumerate(axes):
+        found, later = dict(zip(spelled_as(keys, labels), values, strict=True)), axes[first + 1 :]
+        is_complete = len(found) == len(labels) or not (strict or later)
+        if len(found) == len(keys) and found.keys() <= set(labels) and is_complete:
+            return [_in_order(found.get(label, np.nan), later, strict) for label in labels]
+    if keys != list(range(len(keys))) and (strict or not hasattr(given, "iloc")):
+        raise ValueError("the labels match no dim")
+    return [_in_order(value, axes[1:], strict) for value in values]

@@ -68,6 +68,8 @@ class Objective(ABC):
     """A smooth function of a flat vector, to be maximised. It is only called at finite points."""
 
     space: Space
+    #: The relative error of the gradient: rounding, unless it rests on differences.
+    gradient_error: float = 1e-11
 
     @abstractmethod
     def value(self, x: Array) -> float:

@@ -1,13 +1,14 @@
 """Named quantities with labelled axes, as users see them."""
 
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import Array, Values
+from pmmle.core.labels import Coords
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Variable:
     """
 
     name: str
-    coords: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
+    coords: Coords = field(default_factory=dict)
     role: Literal["parameter", "derived", "per_row"] = "parameter"
     is_integer: bool = False
     turn: float = np.inf
@@ -43,6 +44,10 @@ class Variable:
             return [self.name]
         cells = itertools.product(*self.coords.values())
         return [f"{self.name}[{', '.join(map(str, cell))}]" for cell in cells]
+
+
+#: Arrays, each with the variable that labels it.
+type Labelled = list[tuple[Variable, Array]]
 
 
 def unwrapped(angles: Array, centre: Array, turn: Array | float) -> Array:
@@ -79,3 +84,13 @@ def point_estimates(
             if states := coords.pop(value_dim(variable.name), None):
                 values = np.asarray(np.array(states)[values.argmax(axis=-1)])
             yield replace(variable, coords=coords), values
+
+
+def parameters_where(variables: Iterable[Variable], masks: Values) -> list[str]:
+    """Label the masked elements of the parameters: a whole variable where all its elements are."""
+    names: list[str] = []
+    for variable in variables:
+        hit = np.ravel(masks.get(variable.name, False))
+        if variable.role == "parameter" and hit.any():
+            names += [variable.name] if hit.all() else itertools.compress(variable.labels(), hit)
+    return names

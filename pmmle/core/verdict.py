@@ -17,21 +17,31 @@ STATUS_DTYPE = np.dtype(f"U{len(UNIDENTIFIED)}")
 
 @dataclass(frozen=True)
 class Verdict:
-    """The status and standard error of every element, and whether the point is a maximum.
+    """The status of every element, and whether the point is a maximum.
 
     Attributes
     ----------
+    finite_limit : bool
+        Whether parameters run off to infinity while the likelihood stays bounded.
     flat_top : dict of arrays
         Where the maximum is a flat top, its lower and upper ends along a first axis; NaN for the
         elements that it does not move.
+    no_error : dict of arrays
+        Masks of the elements that are ok, yet have no standard error.
     """
 
     status: Values
-    se: Values
     converged: bool
+    finite_limit: bool = False
     flat_top: Values = field(default_factory=dict)
+    no_error: Values = field(default_factory=dict)
+
+    @property
+    def has_finite_top(self) -> bool:
+        """Whether the log-likelihood is the highest there is, be it only reached in a limit."""
+        return self.converged or self.finite_limit
 
     def stopped_short(self) -> Verdict:
         """Return the verdict on a point that is neither a maximum nor on the way to a limit."""
         status = {n: np.where(s == FIXED, s, UNCONVERGED) for n, s in self.status.items()}
-        return Verdict(status, {name: se * np.nan for name, se in self.se.items()}, False)
+        return Verdict(status, False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -77,12 +78,18 @@ class Block:
 
     def select(self, columns: Array) -> Block:
         """Return the block of some of the columns."""
+        if np.array_equal(columns, np.arange(self.values.shape[1])):
+            return self
         key = columns.tobytes()
         if key not in self._selections:
             self._selections[key] = Block(
                 self.values[:, columns], self.weights, self._may_be_missing
             )
         return self._selections[key]
+
+
+#: From a block of rows to their log densities (... × rows).
+type Scorer = Callable[[Block], Array]
 
 
 def join_cells(pieces: list[Any], sparse: bool = False) -> Any:
@@ -92,3 +99,8 @@ def join_cells(pieces: list[Any], sparse: bool = False) -> Any:
     from scipy.sparse import csr_array, vstack
 
     return vstack([csr_array(piece) for piece in pieces], format="csr")
+
+
+def row_totals(values: Any) -> Array:
+    """Sum each row of a dense or sparse matrix."""
+    return np.asarray(values @ np.ones(values.shape[1]))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pmmle.core.arrays import Array
-from pmmle.core.errors import listing
+from pmmle.core.errors import InputError, listing
 from pmmle.core.labels import one_spelling, spelled_as
 from pmmle.data.columns import as_numbers, parse_number, plain, why_not_a_number
 from pmmle.data.rows import ColumnStack
@@ -189,6 +189,8 @@ def _outside(values: Array, support: Support) -> Array:
 def _check_sparse(cells: Any, table: Table, schema: Schema, positions: Sequence[int]) -> None:
     for columns, support in schema.claims:
         part = cells if len(schema.claims) == 1 else cells[:, columns]
+        if support.low > 0 and part.nnz < np.prod(part.shape):
+            raise InputError(f"A sparse matrix holds 0 wherever it stores nothing: {support.rule}")
         if _plainly_fine(part.data, support):
             continue
         limits = np.broadcast_to(support.high, len(columns))[part.indices]

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from pmmle.core.errors import InputError
+from pmmle.data.in_memory import by_index
 from pmmle.data.order import has_index, is_lazy, require_pairing, shuffles
-from pmmle.data.reading import by_index
 
 
 def split(data: Any, weights: Any = None, groups: Any = None) -> list[tuple[Any, Any, Any]]:

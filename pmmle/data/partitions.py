@@ -22,9 +22,9 @@ from pmmle.core.labels import one_spelling, spelled_as
 from pmmle.data.block import Block, join_cells
 from pmmle.data.columns import library_of
 from pmmle.data.fingerprint import digest
+from pmmle.data.in_memory import Reader, learn, match, outline, weigh_table, weights_name
 from pmmle.data.order import has_order, no_order
 from pmmle.data.pairing import split
-from pmmle.data.reading import Reader, learn, match, outline, weigh_groups, weights_name
 from pmmle.data.rows import Data, Rows, merge
 from pmmle.data.schema import Schema, merge_levels
 from pmmle.data.tables import Table, open_table
@@ -174,7 +174,7 @@ def read_new_partitions(schema: Schema, data: Any, strict: bool, weights: Any, g
 
 def weigh_partitions(data: Any, weights: Any, groups: Any, count: int) -> Array:
     """Return the weight of each group, over all the partitions."""
-    tasks = _tasks(partial(weigh_groups, count=count), split(data, weights, groups))
+    tasks = _tasks(partial(weigh_table, count=count), split(data, weights, groups))
     return np.asarray(sum(dask.compute(*tasks)))
 
 

@@ -70,6 +70,13 @@ class Schema:
     def label_columns(self) -> list[int]:
         return [int(j) for claim in self.claims if claim.support.labels for j in claim.columns]
 
+    def support_of(self, column: int) -> Support:
+        """Return the values that one column may hold."""
+        [(columns, support)] = (claim for claim in self.claims if column in claim.columns)
+        return replace(
+            support, high=np.broadcast_to(support.high, len(columns))[columns == column].item()
+        )
+
     def select(self, columns: Array, flat: bool) -> Schema:
         """Return the schema of some of the columns, for one part of a family."""
         names = [self.names[j] for j in columns]

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
 from pmmle.core.arguments import DEFAULT_SEED
 from pmmle.core.arrays import Array
 from pmmle.core.errors import InputError, listing
 from pmmle.core.labels import spelled_as
-from pmmle.data import Block, Data, Rows, read_new
+from pmmle.data import Block, Data, Rows, Support, read_new
 from pmmle.estimators.class_fits import ClassFits
 from pmmle.estimators.decider import Decider
 from pmmle.estimators.iterating import iterated
+from pmmle.estimators.labels import encode_labels
 from pmmle.estimators.reading import check_table, check_width, paired, read_batch
 from pmmle.estimators.rule import Rule
-from pmmle.estimators.settings import Settings, encode_labels
+from pmmle.estimators.settings import Settings
 from pmmle.estimators.training import Training, extended, summarised
-from pmmle.families import Categorical, Family, Multinomial, MvNormal, Normal
+from pmmle.families.densities.family import Family
 from pmmle.result import Fit
 
 if TYPE_CHECKING:
@@ -134,9 +136,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The result equals `fit` on all the batches so far.
 
-        The first call lists all `classes`, unless its batch holds them all. Mixtures, and missing
-        cells under a full covariance, are refused. A class with no density yet is reported when
-        the classifier predicts.
+        The first call lists all `classes`, unless its batch holds them all. What takes EM is
+        refused: mixtures, families without sufficient statistics, and missing cells under a full
+        covariance. A class with no density yet is reported when the classifier predicts.
         """
         old = self._rule.training if hasattr(self, "_rule") else None
         if old is not None and classes is not None:
@@ -233,15 +235,16 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "_rule")
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        family = getattr(self.family, "family", self.family)
-        real = isinstance(family, Normal | MvNormal | Categorical)
+        tags, family = super().__sklearn_tags__(), getattr(self.family, "family", self.family)
+        support = Support(low=0)
+        with suppress(AttributeError, InputError):  # Tags are asked for before anything is checked.
+            support = family.support(range(2))
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = not isinstance(family, Multinomial)
-        tags.input_tags.positive_only = not real
+        tags.input_tags.allow_nan = support.gaps is None
+        tags.input_tags.positive_only = support.low >= 0
         # Text is read as labels, or as the numbers that it spells.
         tags.input_tags.string = True
-        tags.input_tags.categorical = isinstance(family, Categorical)
+        tags.input_tags.categorical = support.labels
         return tags
 
     def _settings(self, classes: Array) -> Settings:
@@ -261,10 +264,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _fitted(self) -> Rule:
-        if not hasattr(self, "_rule"):
-            raise NotFittedError(
-                "This Classifier is not fitted yet. Call fit or partial_fit first."
-            )
+        check_is_fitted(self)
         return self._rule
 
     def _choice(self) -> Callable[[Decider, Block], Array]:

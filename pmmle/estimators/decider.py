@@ -1,22 +1,14 @@
-"""Bayes' rule: from each component's density of a row to each class's probability."""
-
-from __future__ import annotations
+"""From the components' probabilities to those of the classes, and to a decision."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, quietly
 from pmmle.data import Block
-from pmmle.families.base.density import Scorer
-
-if TYPE_CHECKING:
-    from pmmle.estimators.rule import Rule
-
-# Two amounts of smoothing that change nothing but the zeros. Each zero costs a row one power of
-# the amount, so the two log densities tell how many zeros it meets, and what is left without them.
-TINY, TINIER = 1e-100, 1e-200
+from pmmle.mixtures.bayes_rule import BayesRule
+from pmmle.mixtures.structures import bayes_in_place
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,50 +17,35 @@ class Decider:
 
     Attributes
     ----------
-    zeros : Rule, optional
-        The source of `limits`, if some density may be 0.
     screen : callable, optional
-        Gives rough log densities of complete rows more quickly, with margins for their errors.
-    log_w : array
-        The log probability of each component of each class that is `present` (components × 1).
+        Gives rough log densities of complete rows more quickly, with bounds on their errors.
+    present : array
+        The positions of the classes that have components.
     """
 
-    scorer: Scorer
-    zeros: Rule | None
+    rule: BayesRule
     screen: Any
-    log_w: Array
     present: Array
-    class_prior: Array
+    n_classes: int
 
     @quietly
     def log_joint(self, block: Block) -> Array:
         """Return each class's log prior times density, up to a constant (classes × rows)."""
-        logs = self.scorer(block) + self.log_w
-        if self.zeros and len(lost := np.flatnonzero(logs.max(axis=0) == -np.inf)):
-            logs[:, lost] = self._limit(Block(block.values[lost]))
-        if len(logs) > len(self.present):
-            each = logs.reshape(len(self.present), len(logs) // len(self.present), len(block))
-            logs = np.logaddexp.reduce(each, axis=1)
-        if len(logs) < len(self.class_prior):
-            logs, own = np.full((len(self.class_prior), len(block)), -np.inf), logs
+        logs, count = self.rule.log_joint(block), len(self.present)
+        if len(logs) > count:
+            logs = np.logaddexp.reduce(logs.reshape(count, len(logs) // count, len(block)), axis=1)
+        if count < self.n_classes:
+            logs, own = np.full((self.n_classes, len(block)), -np.inf), logs
             logs[self.present] = own
-        if not np.isfinite(top := logs.max(axis=0)).all():
-            # Known zeros forbid the row everywhere, or it is so far out that distances overflow.
-            logs[:, ~np.isfinite(top)] = np.log(self.class_prior)[:, None]
-        return np.asarray(logs)
-
-    def _limit(self, block: Block) -> Array:
-        """Keep the components in which a row meets the fewest zeros, as smoothing goes to 0."""
-        assert self.zeros
-        near, nearer = (scorer(block) + self.log_w for scorer in self.zeros.limits)
-        zeros = np.where(near > -np.inf, np.rint((near - nearer) / np.log(TINY / TINIER)), np.inf)
-        return np.where(zeros == zeros.min(axis=0), near - zeros * np.log(TINY), -np.inf)
+        return logs
 
     @quietly
     def log_probabilities(self, block: Block) -> Array:
         logs = self.log_joint(block)
         logs -= logs.max(axis=0)
-        return np.asarray((logs - np.log(np.exp(logs).sum(axis=0))).T)
+        return np.asarray(
+            (logs - bayes_in_place(logs.copy(), np.zeros(len(logs)), block.weights)).T
+        )
 
     @quietly
     def probabilities(self, block: Block) -> Array:
@@ -86,7 +63,7 @@ class Decider:
     def _screened(self, block: Block) -> Array:
         """Find the most probable class roughly, and exactly for the rows that leave any doubt."""
         logs, errors = self.screen(block)
-        logs += self.log_w
+        logs += self.rule.log_w[:, None]
         best = self.present[logs.argmax(axis=0)]
         beaten = (logs + errors < (logs - errors).max(axis=0)).sum(axis=0)
         if len(doubtful := np.flatnonzero(beaten != len(logs) - 1)):

@@ -16,20 +16,18 @@ from matplotlib.patches import Patch
 from pmmle.core.arrays import Array
 from pmmle.core.errors import InputError, listing, unknown_name
 from pmmle.core.labels import spelled_as
-from pmmle.data import Block, read_new
+from pmmle.data import Block, Scorer, read_new
+from pmmle.estimators.labels import encode_labels
 from pmmle.estimators.reading import check_table, paired
 from pmmle.estimators.rule import Rule
-from pmmle.estimators.settings import encode_labels
-from pmmle.families.base.density import Scorer
-from pmmle.families.base.gaussian import Gaussian
-from pmmle.families.kernels.cholesky import diagonal
 from pmmle.report.canvas import DATA_COLOUR, group_colour, literal, panels
+from pmmle.report.contours import component_boxes, draw_contours, on_grid
 from pmmle.report.marks import MOST_LEGEND
 
 if TYPE_CHECKING:
     import xarray as xr
 
-GRID, OUTLINE_GRID, MOST_POINTS, MOST_IMAGES = 300, 101, 3000, 100
+GRID, MOST_POINTS, MOST_IMAGES = 300, 3000, 100
 
 # Integrating out the other columns of a full covariance costs their number cubed, at every point.
 MOST_JOINT_COLUMNS = 16
@@ -42,14 +40,14 @@ def plot_regions(
     training = rule.training
     pair = _pair(rule, columns)
     points, codes = _points(rule, X, y, pair)
-    decider, boxes = rule.prepare(relative=False), np.stack([_spans(rule, j) for j in pair], axis=1)
+    decider, boxes = rule.prepare(relative=False), _boxes(rule, pair)
     ends = np.vstack([boxes[..., 0], boxes[..., 1], points])
     low, high = np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
     limits = [(a - (b - a) / 50, b + (b - a) / 50) for a, b in zip(low, high, strict=True)]
     choose = partial(
         decider.choose, loss=training.settings.loss, labels=np.arange(len(training.classes))
     )
-    regions = _scan(rule, pair, limits, GRID, choose)[1]
+    regions = on_grid(partial(_on_pair, rule, pair, choose), limits, GRID)[1]
 
     ax = panels(1, (3.6, 3.0))[1][0] if ax is None else ax
     colours = [group_colour(k) for k in range(len(training.classes))]
@@ -69,12 +67,14 @@ def plot_regions(
         **shades,
     )
     for k, box in enumerate(boxes):
-        # Each has a grid of its own, so that a tight one shows too.
-        wider = [(a - (b - a) / 2, b + (b - a) / 2) for a, b in box]
-        grids, logs = _scan(rule, pair, wider, OUTLINE_GRID, partial(_component, decider.scorer, k))
         colour = colours[training.present[k // training.weights.shape[1]]]
-        # A normal density in two columns has 95% of its mass above a twentieth of its height.
-        ax.contour(*grids, logs, [logs.max() - math.log(20)], colors=colour, linestyles="solid")
+        draw_contours(
+            ax,
+            partial(_on_pair, rule, pair, partial(_component, decider.rule.scorer, k)),
+            box,
+            [0.95],
+            colour,
+        )
     fills = DATA_COLOUR if codes is None else [colours[code] for code in codes]
     ax.scatter(points[:, 0], points[:, 1], s=16, c=fills, edgecolors="white", linewidths=0.4)
     prefix = "" if training.schema.named else "column "
@@ -91,7 +91,7 @@ def plot_regions(
 def _pair(rule: Rule, columns: Sequence[Hashable] | None) -> list[int]:
     """Return the positions of the two columns to draw."""
     names = rule.training.schema.names
-    parts = [tally.part for tally in rule.training.tallies]
+    parts = [own.part for own in rule.training.parts]
     usable = {names[j]: int(j) for p in parts if not p.density.discrete for j in p.columns}
     if any(p.density.fills_gaps and len(p.columns) > MOST_JOINT_COLUMNS for p in parts):
         raise InputError(
@@ -123,26 +123,16 @@ def _points(rule: Rule, X: Any, y: Any, pair: list[int]) -> tuple[Array, Array |
     return shown.block().floats[:, pair], shown.groups
 
 
-def _spans(rule: Rule, column: int) -> Array:
-    """Return limits that hold each component to three standard deviations (components × 2)."""
-    [part] = (tally.part for tally in rule.training.tallies if column in tally.part.columns)
-    params, own = part.inner(rule.estimates()), part.columns == column
-    if not isinstance(part.density, Gaussian):
-        return np.asarray(np.array([0, 4]) / params["lam"][:, own])
-    sigma = getattr(part.density, "sigma", lambda p: np.sqrt(diagonal(p["cov"])))(params)
-    return np.asarray(params["mu"][:, own] + np.array([-3, 3]) * sigma[:, own])
+def _boxes(rule: Rule, pair: list[int]) -> Array:
+    parts, params = [own.part for own in rule.training.parts], rule.estimates()
+    return component_boxes(parts, params, pair, rule.training.schema)
 
 
-def _scan(
-    rule: Rule, pair: list[int], limits: Sequence[Any], size: int, job: Scorer
-) -> tuple[Sequence[Array], Array]:
-    """Return a grid of two columns, and the results of `job` on it with the others missing."""
-    grids, results = np.meshgrid(*(np.linspace(low, high, size) for low, high in limits)), []
-    for line in np.stack(grids, axis=-1):
-        cells = np.full((size, len(rule.training.schema.names)), np.nan)
-        cells[:, pair] = line
-        results.append(job(Block(cells)))
-    return grids, np.array(results)
+def _on_pair(rule: Rule, pair: list[int], job: Scorer, points: Array) -> Array:
+    """Return the results of `job` on values of two columns, with the others missing."""
+    cells = np.full((len(points), len(rule.training.schema.names)), np.nan)
+    cells[:, pair] = points
+    return job(Block(cells))
 
 
 def _component(scorer: Scorer, k: int, block: Block) -> Array:

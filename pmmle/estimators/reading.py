@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmmle.core.arrays import Array
-from pmmle.core.errors import InputError, listing
+from pmmle.core.errors import InputError, NoRowsError, listing
 from pmmle.core.labels import spelled_as
 from pmmle.data import Claim, Data, Schema, read
 from pmmle.data.columns import library_of
 from pmmle.data.order import has_index, is_lazy, shuffles, sorted_by_from_pandas
 from pmmle.data.reading import weigh_groups
 from pmmle.data.tables import open_table
-from pmmle.families import Family
+from pmmle.families.densities.family import Family
 
 
 class Batch(NamedTuple):
@@ -78,8 +78,8 @@ def read_batch(reader: Family | Schema, X: Any, weights: Any, codes: Any, n_clas
             codes,
             whole=False,
         )
-    except InputError as error:
-        if "no rows to fit" not in str(error) or (weights is None and not later):
+    except NoRowsError as error:
+        if weights is None and not later:
             raise
         if not later:
             raise InputError(f"{error} Is every sample_weight zero?") from error

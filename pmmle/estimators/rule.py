@@ -1,4 +1,4 @@
-"""From the statistics of each class to its parameters, and to the density that predicts."""
+"""From the statistics of each class to its parameters, and to the rule that predicts."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ import numpy as np
 from pmmle.core.arrays import Array, Values, quietly
 from pmmle.core.errors import InputError
 from pmmle.core.variables import Variable
-from pmmle.data import Block
-from pmmle.estimators.decider import TINIER, TINY, Decider
-from pmmle.estimators.diagnosis import refuse_if_degenerate
-from pmmle.estimators.smoothing import Tally
+from pmmle.data import Block, Scorer
+from pmmle.estimators.decider import Decider
+from pmmle.estimators.refusals import refuse_if_degenerate
+from pmmle.estimators.smoothing import ByClass
 from pmmle.estimators.training import Training
-from pmmle.families.base.density import Scorer
-from pmmle.families.independent import IndependentDensity
+from pmmle.families.independent import IndependentDensity, sum_of_parts
 from pmmle.families.kernels.discriminants import Quadratic
-from pmmle.families.parts import shared_kinds
-from pmmle.families.priors.choice import FamilyPrior
+from pmmle.mixtures.bayes_rule import BayesRule
+from pmmle.mixtures.prior import FamilyPrior
 from pmmle.report.datatree import labelled
 
 if TYPE_CHECKING:
@@ -51,12 +50,11 @@ class Rule:
     @cached_property
     def prior(self) -> FamilyPrior:
         """The conjugate prior, which is the same for every class."""
-        return self.training.prior_of(self.training.tallies)
+        return self.training.prior_of(self.training.parts)
 
     @cached_property
     def posterior(self) -> FamilyPrior:
-        amount = self.training.settings.smoothing
-        return self.prior.updated([tally.smoothed(amount) for tally in self.training.tallies])
+        return self.training.posterior_of(self.training.parts)
 
     @cached_property
     def decider(self) -> Decider:
@@ -64,35 +62,36 @@ class Rule:
 
     @quietly
     def prepare(self, relative: bool) -> Decider:
-        """Prepare to score rows, or say which class has no density. See `Tally.scorer`."""
+        """Prepare to score rows, up to a shared term if `relative`, or say which class cannot."""
         training, settings = self.training, self.training.settings
-        log_w = np.log(training.weights * self.class_prior[training.present, None]).reshape(-1, 1)
+        log_w = np.log(training.weights * self.class_prior[training.present, None]).ravel()
         if settings.method == "bayes":
             scorers = self.posterior.predictive(len(log_w))
         else:
-            scorers = [self._plug_in(t, settings.smoothing, relative) for t in training.tallies]
+            scorers = [self._plug_in(own, settings.smoothing, relative) for own in training.parts]
+        has_zeros = settings.method == "ml" and not settings.smoothing and training.density.discrete
+        rule = BayesRule(self._joined(scorers), log_w, self._off_edges if has_zeros else None)
         screen = None
-        if len(scorers) == 1 == settings.n_components and isinstance(scorers[0], Quadratic):
+        if len(scorers) == 1 == settings.mixture.n_components and isinstance(scorers[0], Quadratic):
             screen = self._joined([scorers[0].roughly])  # type: ignore[list-item]
-        zeros = settings.method == "ml" and not settings.smoothing and training.density.discrete
-        scorer = self._joined(scorers)
-        return Decider(
-            scorer, self if zeros else None, screen, log_w, training.present, self.class_prior
-        )
+        return Decider(rule, screen, training.present, len(training.classes))
 
     @quietly
     def estimates(self) -> Values:
         """Return the smoothed estimates, or the posterior means, by component."""
-        training, settings = self.training, self.training.settings
-        count = training.weights.size
-        values = self.posterior.expected() if settings.method == "bayes" else {}
-        for tally in training.tallies:
-            if settings.method == "bayes":
-                own = {p.kind: values[p.name] for p in tally.part.parameters if p.known is None}
-                own = tally.part.density.with_known((count,), **own)
-            else:
-                own = self._estimate(tally, settings.smoothing)
-            values |= tally.part.outer(own)
+        training = self.training
+        if training.settings.method == "bayes":
+            density = IndependentDensity([own.part for own in training.parts])
+            return density.with_known((training.weights.size,), **self.posterior.expected())
+        values: Values = {}
+        for own in training.parts:
+            each = [
+                some.estimate(training.settings.smoothing, training.shared | training.tied)
+                for some in self._split(own)
+            ]
+            values |= own.part.outer(
+                {name: np.concatenate([p[name] for p in each]) for name in each[0]}
+            )
         return values
 
     def dataset(self) -> xr.Dataset:
@@ -103,7 +102,7 @@ class Rule:
         if training.weights.shape[1] > 1:
             lead["component"] = range(training.weights.shape[1])
             pairs.append((Variable("w", lead), training.weights))
-        used = {each.name: each for tally in training.tallies for each in tally.part.parameters}
+        used = {each.name: each for own in training.parts for each in own.part.parameters}
         for whole in training.density.parameters:
             variable = Variable(whole.name, lead | dict(whole.coords))
             cells = np.full((training.weights.size, *whole.shape), np.nan)
@@ -113,53 +112,46 @@ class Rule:
             pairs.append((variable, cells.reshape(variable.shape)))
         return labelled(pairs)
 
-    def _by_class(self, tally: Tally) -> list[Tally] | None:
-        """Split a tally by class, if the components within each share a parameter."""
-        if not shared_kinds(tally.part, self.training.tied):
-            return None
-        spans = np.arange(self.training.weights.size).reshape(len(self.training.present), -1)
-        return [tally._replace(stats=tally.stats[span]) for span in spans]
+    def _split(self, own: ByClass) -> list[ByClass]:
+        """Split a part by class, if the components within each share a parameter."""
+        if not own.part.kinds(self.training.tied):
+            return [own]
+        classes, each = self.training.weights.shape
+        return [own.of_components(slice(k * each, (k + 1) * each)) for k in range(classes)]
 
-    def _estimate(self, tally: Tally, amount: float) -> Values:
-        shared = shared_kinds(tally.part, self.training.shared | self.training.tied)
-        each = [own.estimate(amount, shared) for own in self._by_class(tally) or [tally]]
-        return {name: np.concatenate([params[name] for params in each]) for name in each[0]}
-
-    def _plug_in(self, tally: Tally, amount: float, relative: bool = False) -> Scorer:
-        training = self.training
-        shared = shared_kinds(tally.part, training.shared | training.tied)
-        if each := self._by_class(tally):
-            scorer: Scorer = partial(_stacked, [own.scorer(amount, shared) for own in each])
-        else:
-            scorer = tally.scorer(amount, shared, relative)
+    def _plug_in(self, own: ByClass, amount: float, relative: bool) -> Scorer:
+        training, part, scorers = self.training, own.part, []
+        shared, pieces = training.shared | training.tied, self._split(own)
+        for some in pieces:
+            params = some.estimate(amount, shared)
+            # A term that the components of one class share is not one that all classes do.
+            if part.density.discrete or (relative and len(pieces) == 1):
+                scorers.append(
+                    part.density.discriminant(params, some.stats, amount, part.kinds(shared))
+                )
+            else:
+                scorers.append(part.density.scorer(params))
+        scorer = scorers[0] if len(scorers) == 1 else partial(_stacked, scorers)
         # Trying one row is cheaper than examining every covariance.
-        trial = scorer(Block(np.zeros((1, len(tally.part.columns)))))
-        if not np.isfinite(trial).all() or not tally.stats.count.all():
-            params = tally.part.outer(self._estimate(tally, amount))
-            refuse_if_degenerate(IndependentDensity((tally.part,)), params, training)
+        if (
+            not np.isfinite(scorer(Block(np.full((1, len(part.columns)), 0.5)))).all()
+            or not np.isfinite(params[part.parameters[0].kind]).all()
+        ):
+            refuse_if_degenerate(IndependentDensity([part]), self.estimates(), training)
         return scorer
 
-    @cached_property
     @quietly
-    def limits(self) -> list[Scorer]:
-        """The densities with the discrete parts smoothed by `TINY`, and by `TINIER`."""
-        return [
-            self._joined(
-                [self._plug_in(t, tiny * t.part.density.discrete) for t in self.training.tallies]
-            )
-            for tiny in (TINY, TINIER)
-        ]
+    def _off_edges(self, amount: float) -> Scorer:
+        return self._joined(
+            [
+                self._plug_in(own, amount * own.part.density.discrete, False)
+                for own in self.training.parts
+            ]
+        )
 
     def _joined(self, scorers: Sequence[Scorer]) -> Scorer:
-        columns = [tally.part.columns for tally in self.training.tallies]
-        whole = np.arange(len(self.training.schema.names))
-        if len(columns) != 1:
-            return partial(_summed, columns, scorers)
-        return (
-            scorers[0]
-            if np.array_equal(columns[0], whole)
-            else partial(_on, columns[0], scorers[0])
-        )
+        columns = (own.part.columns for own in self.training.parts)
+        return partial(sum_of_parts, list(zip(columns, scorers, strict=True)))
 
 
 def _places(labels: Sequence[Hashable], some: Sequence[Hashable]) -> list[int]:
@@ -169,12 +161,3 @@ def _places(labels: Sequence[Hashable], some: Sequence[Hashable]) -> list[int]:
 
 def _stacked(scorers: Sequence[Scorer], block: Block) -> Array:
     return np.concatenate([scorer(block) for scorer in scorers])
-
-
-def _on(columns: Array, scorer: Scorer, block: Block) -> Array:
-    return scorer(block.select(columns))
-
-
-def _summed(columns: Sequence[Array], scorers: Sequence[Scorer], block: Block) -> Array:
-    each = (scorer(block.select(own)) for own, scorer in zip(columns, scorers, strict=True))
-    return np.asarray(sum(each, np.zeros((1, len(block)))))

@@ -17,15 +17,14 @@ from pmmle.data import Data, Schema
 from pmmle.data.schema import warn_of_lookalikes
 from pmmle.estimators.reading import Batch
 from pmmle.estimators.settings import Settings
-from pmmle.estimators.smoothing import Tally
+from pmmle.estimators.smoothing import ByClass
 from pmmle.families import Normal
-from pmmle.families.base.density import Density
 from pmmle.families.base.parameter import Parameter, frozen
-from pmmle.families.base.passes import Summary, summarise_groups
 from pmmle.families.base.statistics import Moments
-from pmmle.families.parts import parts_of, split
-from pmmle.families.priors.choice import FamilyPrior, choose_prior
+from pmmle.families.densities.density import Density
+from pmmle.families.densities.passes import Summary, summarise_groups
 from pmmle.mixtures.bound import resolve_shared
+from pmmle.mixtures.prior import FamilyPrior, choose_prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +39,10 @@ class Training:
         The weight of each label, with the rows that have nothing else.
     columns : Moments, optional
         Those of each column's observed cells by class, where EM may have to fill in others.
-    groups : list of Data, optional
-        Where EM was needed, the rows of each class that has any.
+    rows : pair, optional
+        Where EM was needed, all the rows, and those of each class that has any.
     expected : pair, optional
-        Then also its last E step: the weight of each component, and the tallies.
+        Then also its last E step: the weight of each component, and the parts.
     """
 
     settings: Settings
@@ -53,12 +52,12 @@ class Training:
     summary: Summary
     label_counts: Array
     columns: Moments | None = None
-    groups: list[Data] | None = None
-    expected: tuple[Array, list[Tally]] | None = None
+    rows: tuple[Data, list[Data]] | None = None
+    expected: tuple[Array, list[ByClass]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle is passed around, so it holds no training rows; nor what can be computed again.
-        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"groups": None}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"rows": None}
 
     @cached_property
     def present(self) -> Array:
@@ -85,53 +84,60 @@ class Training:
     @cached_property
     def tied(self) -> frozenset[str]:
         """The parameters that the components within each class share, beyond `shared`."""
-        own = getattr(self.settings.family, "shared", ()) if self.settings.n_components > 1 else ()
+        mixture = self.settings.mixture
+        own = mixture.shared if mixture.n_components > 1 else ()
         return resolve_shared(self.density, own) - self.shared
 
     @property
     def needs_em(self) -> bool:
-        """Whether the statistics depend on the parameters: in a mixture, or to fill gaps."""
-        if self.settings.n_components > 1 or self.columns is None:
-            return self.settings.n_components > 1
-        parts, whole = split(self.density, len(self.schema.names)), self.summary.n_obs[:, None]
-        gaps = (self.columns.count < whole * (1 - 1e-12)).any(axis=0)
-        return any(part.density.fills_gaps and gaps[part.columns].any() for part in parts)
+        """Whether the statistics depend on the parameters: in a mixture, say, or to fill gaps."""
+        if self.settings.mixture.n_components > 1 or not self.density.sufficient:
+            return True
+        if self.columns is None:
+            return False
+        gaps = (self.columns.count < self.summary.n_obs[:, None] * (1 - 1e-12)).any(axis=0)
+        return any(
+            part.density.fills_gaps and gaps[part.columns].any() for part in self.density.parts
+        )
 
     @cached_property
-    def tallies(self) -> list[Tally]:
+    def parts(self) -> list[ByClass]:
         """Each part's statistics by component, without the columns that never vary."""
         if self.expected is not None:
             return self.expected[1]
-        parts = parts_of(self.density, self.seen.statistics, len(self.schema.names))
-        kept = (Tally.of(part, stats, self.columns).narrowed() for part, stats in parts)
-        return [tally for tally in kept if tally is not None]
+        pairs = self.density.by_part(self.seen.statistics)
+        return [own for part, stats in pairs for own in ByClass.varying(part, stats, self.columns)]
 
     @property
     def weights(self) -> Array:
         """The share of each component in its class (classes × components)."""
-        if self.expected is None or self.settings.n_components == 1 or not self.tallies:
+        if self.expected is None or self.settings.mixture.n_components == 1 or not self.parts:
             return np.ones((len(self.present), 1))
         counts = self.expected[0].reshape(len(self.present), -1)
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
-    def prior_of(self, tallies: Sequence[Tally]) -> FamilyPrior:
+    def prior_of(self, parts: Sequence[ByClass]) -> FamilyPrior:
         """Return the conjugate prior of some parts, which is the same for every class."""
         choice = self.settings.prior
         if isinstance(choice, Mapping):
             whole = {each.name: each for each in self.density.parameters}
-            used = {each.name: each for tally in tallies for each in tally.part.parameters}
+            used = {each.name: each for own in parts for each in own.part.parameters}
             choice = {
                 name: _on_columns(given, whole[name], used[name]) if name in used else given
                 for name, given in choice.items()
                 if name in used or name not in whole
             }
-        prior = choose_prior([(tally.part, tally.stats) for tally in tallies], choice, self.shared)
+        prior = choose_prior([(own.part, own.stats) for own in parts], choice, self.shared)
         if not prior.conjugate:
-            cause = (
-                "a PyMC distribution as a prior" if prior.custom else "a mean that is shared alone"
-            )
+            cause = "a mean that is shared alone" if self.shared else repr(self.settings.family)
+            cause = "a PyMC distribution as a prior" if prior.custom else cause
             raise InputError(f"method='bayes' needs a conjugate posterior, and {cause} gives none.")
         return prior
+
+    def posterior_of(self, parts: Sequence[ByClass]) -> FamilyPrior:
+        return self.prior_of(parts).updated(
+            [own.smoothed(self.settings.smoothing) for own in parts]
+        )
 
 
 def _on_columns(given: Any, whole: Parameter, used: Parameter) -> Any:
@@ -161,9 +167,12 @@ def summarised(settings: Settings, classes: Array, batch: Batch) -> Training:
     resolve_shared(density, settings.shared)
     size = max(int(np.prod(each.domain.shape)) for each in density.parameters)
     what = f"The parameters of {len(classes):,} classes"
-    refuse_if_huge(len(classes) * settings.n_components * size, what, "Is y a column of classes?")
+    refuse_if_huge(
+        len(classes) * settings.mixture.n_components * size, what, "Is y a column of classes?"
+    )
     summary, columns = summarise_groups(density, data, len(classes)), None
-    if data.missing and (density.fills_gaps or settings.n_components > 1):
+    fills_gaps = any(part.density.fills_gaps for part in density.parts)
+    if data.missing and (fills_gaps or settings.mixture.n_components > 1 or not density.sufficient):
         columns = summarise_groups(Normal().bind(data.schema), data, len(classes)).statistics
     counts = summary.n_obs if counts is None else counts
     return Training(settings, classes, data.schema, density, summary, counts, columns)
@@ -176,8 +185,12 @@ def extended(old: Training | None, settings: Settings, classes: Array, batch: Ba
         return replace(old, settings=settings, label_counts=old.label_counts + batch.label_counts)
     new = summarised(settings, classes, batch)
     if new.needs_em or (old is not None and old.needs_em):
-        mixed = settings.n_components > 1
-        cause = "a Mixture" if mixed else "missing cells under a full covariance"
+        cause = (
+            "missing cells under a full covariance"
+            if new.density.sufficient
+            else repr(settings.family)
+        )
+        cause = "a Mixture" if settings.mixture.n_components > 1 else cause
         raise InputError(
             f"partial_fit cannot equal fit with {cause}, as EM returns to every row at each step. "
             "Use fit, with Dask data if the rows do not fit in memory."

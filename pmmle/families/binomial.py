@@ -11,19 +11,22 @@ import numpy as np
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.data import Block, Schema, Support
-from pmmle.families.base.density import Scorer
-from pmmle.families.base.domains import NonNegative, Probability
-from pmmle.families.base.family import Family, column_coords
-from pmmle.families.base.linear import (
+from pmmle.core.labels import read_array
+from pmmle.data import Block, Schema, Scorer, Support
+from pmmle.families.base.domains import Probability
+from pmmle.families.base.parameter import Parameter, frozen
+from pmmle.families.base.statistics import Totals
+from pmmle.families.densities.density import Symbolic, finite_log
+from pmmle.families.densities.family import Family, column_coords
+from pmmle.families.densities.linear import (
     LinearDensity,
     affine_scorer,
+    linear_scorer,
     log_factorial,
     times_log,
     unless_forbidden,
 )
-from pmmle.families.base.parameter import Parameter, frozen
-from pmmle.families.base.statistics import Totals
+from pmmle.families.priors.counts import BetaPrior
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +79,7 @@ class Binomial(Family):
 
     def _trials(self, names: Sequence[Hashable]) -> Array:
         try:
-            return Parameter("n", "n", NonNegative(len(names)), {"column": names}).accept(self.n)
+            return read_array("n", self.n, {"column": names})
         except InputError as error:
             raise InputError(
                 f"n must be one number, or one for each of the {len(names)} columns. Where the "
@@ -99,6 +102,7 @@ class BinomialDensity(LinearDensity):
         super().__init__(Parameter.of("p", Probability(len(trials)), column_coords(schema), known))
         self.trials = trials
         self.binary = bool((trials == 1).all())
+        self.pymc_name = "Bernoulli" if self.binary else "Binomial"
 
     def _failures(self, stats: Totals) -> Array:
         """Count the failures. Where there are none, rounding must not leave a trace."""
@@ -110,6 +114,9 @@ class BinomialDensity(LinearDensity):
 
     def _slope(self, stats: Totals, value: Array) -> Array:
         return np.asarray(stats.total * (1 - value) - self._failures(stats) * value)
+
+    def _error(self, count: Array, value: Array) -> Array:
+        return np.asarray(np.sqrt(value * (1 - value) / (count * self.trials)))
 
     def scorer(self, params: Values) -> Scorer:
         p = params["p"]
@@ -137,9 +144,6 @@ class BinomialDensity(LinearDensity):
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * self.trials * params["p"] * (1 - params["p"]))
 
-    def standard_errors(self, stats: Totals, params: Values) -> Values:
-        return {"p": np.sqrt(params["p"] * (1 - params["p"]) / (stats.count * self.trials))}
-
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         if self.binary:
             return np.asarray(rng.random(like.values.shape) < params["p"], dtype=np.int8)
@@ -156,3 +160,48 @@ class BinomialDensity(LinearDensity):
         if block.sparse or not self.binary:
             return super().embed(block, rng)
         return block.floats if block.seen is None else np.where(block.seen, block.floats, 0.5)
+
+    def smoothed(self, stats: Totals, amount: float, sizes: Array | None) -> Totals:
+        return Totals(stats.count + 2 * amount / self.trials, stats.total + amount)
+
+    def smoothed_estimate(
+        self,
+        stats: Totals,
+        amount: float,
+        sizes: Array | None,
+        shared: Collection[str],
+        fitted: Values | None,
+    ) -> Values:
+        # In a column of which a class saw nothing, the two outcomes are equally likely.
+        return {
+            "p": np.nan_to_num(
+                self.estimate(self.smoothed(stats, amount, None), shared)["p"], nan=0.5
+            )
+        }
+
+    def discriminant(
+        self, params: Values, stats: Totals, amount: float, shared: Collection[str]
+    ) -> Scorer:
+        if not amount or self.parameters[0].known is not None:
+            return self.scorer(params)
+        # A probability cannot come closer to 1 than 1e-16, but the count of failures can to 0.
+        counts = np.array([stats.total, self._failures(stats)]) + amount
+        if "p" in shared:
+            counts[:] = counts.sum(axis=1, keepdims=True)
+        yes, no = np.log(counts / counts.sum(axis=0))
+        return linear_scorer(yes - no, self.trials * no)
+
+    def prior(self, stats: Totals, shared: frozenset[str], narrowest: bool) -> BetaPrior:
+        return BetaPrior(self, shared, np.ones(self.width), np.ones(self.width))
+
+    def pymc_distribution(self, given: dict[str, Symbolic], cells: Array) -> Symbolic:
+        trials = self.trials.astype(int).reshape(self.parameters[0].shape)
+        return super().pymc_distribution(given if self.binary else given | {"n": trials}, cells)
+
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        import pytensor.tensor as pt
+
+        failures = (self.trials if seen is None else self.trials * seen) - x
+        ways = pt.gammaln(x + failures + 1) - pt.gammaln(x + 1) - pt.gammaln(failures + 1)
+        terms = finite_log(params["p"]) @ x.T + finite_log(1 - params["p"]) @ failures.T
+        return terms if self.binary else terms + ways.sum(axis=1)

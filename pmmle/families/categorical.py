@@ -12,14 +12,14 @@ import numpy as np
 from pmmle.core.arguments import refuse_if_huge
 from pmmle.core.arrays import Array, Values, flat_stack
 from pmmle.core.labels import composed
-from pmmle.data import Block, Schema, Support
+from pmmle.data import Block, Schema, Scorer, Support
 from pmmle.data.schema import merge_levels
-from pmmle.families.base.density import Scorer, project
 from pmmle.families.base.domains import Simplexes
-from pmmle.families.base.family import Family, column_coords
 from pmmle.families.base.parameter import Parameter
-from pmmle.families.base.shares import Shares
 from pmmle.families.base.statistics import Totals
+from pmmle.families.densities.density import Symbolic, finite_log, project
+from pmmle.families.densities.family import Family, column_coords
+from pmmle.families.densities.shares import Shares
 from pmmle.families.kernels import loops
 
 
@@ -59,6 +59,8 @@ class CategoricalDensity(Shares):
     Kernels use *slots*: the same, with one more before each column for its missing cells.
     """
 
+    pymc_name = "Categorical"
+
     def __init__(self, schema: Schema, known: Any) -> None:
         # A column with no label yet keeps a place, so that every simplex has an element.
         self.levels = [schema.levels[j] or (None,) for j in range(len(schema.names))]
@@ -69,9 +71,11 @@ class CategoricalDensity(Shares):
         places = [j * len(union) + position[x] for j, own in enumerate(self.levels) for x in own]
         domain = Simplexes([len(own) for own in self.levels])
         coords = {**column_coords(schema), "level": union}
-        super().__init__(Parameter.of("p", domain, coords, known, np.array(places)))
+        super().__init__(
+            Parameter.of("p", domain, coords, known, np.array(places)), len(self.levels)
+        )
         columns = np.arange(len(self.levels))
-        self.starts = (domain.starts + columns).astype(np.uint32)
+        self.offsets = (domain.starts + columns).astype(np.uint32)
         self.slots = np.arange(domain.size) + columns.repeat(domain.lengths) + 1
         self.n_slots = domain.size + len(columns)
         self.least_rows = self.n_slots // len(columns)
@@ -79,19 +83,19 @@ class CategoricalDensity(Shares):
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Totals:
         stacked = flat_stack(weights)
         table = np.zeros((len(stacked) + 2, self.n_slots))
-        loops.tally(block.codes, self.starts, stacked, table)
+        loops.tally(block.codes, self.offsets, stacked, table)
         total = table[:-2].take(self.slots, axis=1).reshape(*weights.shape[:-1], -1)
         return Totals(np.add.reduceat(total, self.simplexes.starts, axis=-1), total)
 
     def scorer(self, params: Values) -> Scorer:
         table = np.zeros((*params["p"].shape[:-1], self.n_slots))
         table[..., self.slots] = np.log(params["p"])
-        return partial(_look_up, self.starts, table)
+        return partial(_look_up, self.offsets, table)
 
     def indicators(self, block: Block) -> Array:
         """Return a column of 0 and 1 for each level."""
         table = np.zeros((len(block), self.n_slots))
-        np.put_along_axis(table, block.codes + self.starts, 1.0, axis=1)
+        np.put_along_axis(table, block.codes + self.offsets, 1.0, axis=1)
         return table.take(self.slots, axis=1)
 
     def scores(self, block: Block, params: Values) -> Array:
@@ -115,8 +119,8 @@ class CategoricalDensity(Shares):
             return self.indicators(block)
         from scipy.sparse import csr_array
 
-        slots = (block.codes + self.starts).ravel()
-        rows = np.arange(len(block) + 1) * len(self.starts)
+        slots = (block.codes + self.offsets).ravel()
+        rows = np.arange(len(block) + 1) * len(self.offsets)
         return project(
             csr_array((np.ones(len(slots)), slots, rows), (len(block), self.n_slots)), rng
         )
@@ -128,9 +132,21 @@ class CategoricalDensity(Shares):
         padded = np.concatenate([stats.total, 0 * stats.total[..., :1]], axis=-1)
         return Totals(stats.count, padded[..., [position.get(cell, -1) for cell in cells]])
 
+    def predictive(self, a: Array) -> Scorer:
+        return self.scorer({"p": a / self.simplexes.sums(a)})
 
-def _look_up(starts: Array, table: Array, block: Block) -> Array:
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        import pytensor.tensor as pt
+
+        lengths = self.simplexes.lengths
+        columns = np.arange(len(lengths)).repeat(lengths)
+        chosen = pt.eq(x[:, columns], np.concatenate([np.arange(length) for length in lengths]))
+        counted = chosen * (np.ones(()) if seen is None else seen[:, columns])
+        return finite_log(params["p"]) @ counted.T
+
+
+def _look_up(offsets: Array, table: Array, block: Block) -> Array:
     stacked = flat_stack(table)
     out = np.empty((len(stacked), len(block)))
-    loops.look_up(block.codes, starts, stacked, out)
+    loops.look_up(block.codes, offsets, stacked, out)
     return out.reshape(*table.shape[:-1], len(block))

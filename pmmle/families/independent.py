@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from operator import iadd
+from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError, listing, unknown_name
 from pmmle.core.labels import spelled_as
-from pmmle.data import Block, Claim, Schema
-from pmmle.families.base.density import Density, Scorer
-from pmmle.families.base.family import Family
-from pmmle.families.base.parameter import Labelled, Parameter
+from pmmle.data import Block, Claim, Schema, Scorer
+from pmmle.families.base.parameter import HashableDict
 from pmmle.families.base.statistics import Parts
-from pmmle.mixtures.mixture import Mixture, require_family
+from pmmle.families.densities.density import Density, Part, Revisit, Symbolic
+from pmmle.families.densities.family import Family, cannot_hold, require_family
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,12 +44,16 @@ class Independent(Family):
 
     parts: Mapping[Any, Family]
 
+    composite = True
+
     def __post_init__(self) -> None:
         if not isinstance(self.parts, Mapping) or not self.parts:
             raise InputError("Independent takes a dict such as {'age': Normal(), ('a', 'b'): ...}.")
         for family in self.parts.values():
-            require_family(family, "Independent", (Mixture, Independent))
-        object.__setattr__(self, "parts", Labelled(self.parts))
+            require_family(family, "Independent")
+            if family.composite:
+                raise cannot_hold(self, family)
+        object.__setattr__(self, "parts", HashableDict(self.parts))
 
     # The order of the parts is the order of the parameters, so it counts.
     def __eq__(self, other: object) -> bool:
@@ -108,36 +112,23 @@ class Independent(Family):
         return IndependentDensity(tuple(parts))
 
 
-class Part(NamedTuple):
-    """Some columns, their density, and its parameters under the names that they have outside."""
-
-    columns: Array
-    density: Density[Any]
-    parameters: tuple[Parameter, ...]
-
-    def inner(self, params: Any) -> Any:
-        """Pick this part's values, under the names that its density knows."""
-        return (
-            None if params is None else {each.kind: params[each.name] for each in self.parameters}
-        )
-
-    def outer(self, values: Values) -> Values:
-        """Invert `inner`."""
-        return {each.name: values[each.kind] for each in self.parameters if each.kind in values}
-
-
 class IndependentDensity(Density[Parts]):
     """The product of the densities of its `parts`."""
 
-    def __init__(self, parts: tuple[Part, ...]) -> None:
-        self.parts = parts
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = tuple(parts)
+        densities = [part.density for part in parts]
         self.parameters = tuple(each for part in parts for each in part.parameters)
-        self.discrete = any(part.density.discrete for part in parts)
-        self.fills_gaps = any(part.density.fills_gaps for part in parts)
-        self.few_rows = max(part.density.few_rows for part in parts)
-        self.least_rows = max(part.density.least_rows for part in parts)
+        self.discrete = any(density.discrete for density in densities)
+        self.sufficient = all(density.sufficient for density in densities)
+        self.few_rows = max((density.few_rows for density in densities), default=0)
+        self.least_rows = max((density.least_rows for density in densities), default=1)
 
-    def _with(self, stats: Parts) -> Iterator[tuple[Part, Any]]:
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self._parts
+
+    def by_part(self, stats: Parts) -> Iterator[tuple[Part, Any]]:
         return zip(self.parts, stats.parts, strict=True)
 
     def _on(self, block: Block) -> Iterator[tuple[Part, Block]]:
@@ -150,52 +141,72 @@ class IndependentDensity(Density[Parts]):
     def estimate(
         self, stats: Parts, shared: Collection[str] = (), current: Values | None = None
     ) -> Values:
+        return _united(
+            part.outer(part.density.estimate(own, part.kinds(shared), part.inner(current)))
+            for part, own in self.by_part(stats)
+        )
+
+    def m_step(
+        self, stats: Parts, shared: Collection[str], current: Values, revisit: Revisit
+    ) -> Values:
         values: Values = {}
-        for part, own in self._with(stats):
-            tied = [each.kind for each in part.parameters if each.name in shared]
-            values |= part.outer(part.density.estimate(own, tied, part.inner(current)))
+        for position, (part, own) in enumerate(self.by_part(stats)):
+            again = self.revisit_part(position, current, revisit)
+            values |= part.outer(
+                part.density.m_step(own, part.kinds(shared), part.inner(current), again)
+            )
         return values
+
+    def revisit_part(self, position: int, others: Values, revisit: Revisit) -> Revisit:
+        """Narrow a pass over the rows to the parameters and statistics of one part."""
+        return lambda own: revisit(others | self.parts[position].outer(own)).parts[position]
 
     def scorer(self, params: Values) -> Scorer:
         each = [(part.columns, part.density.scorer(part.inner(params))) for part in self.parts]
-        return partial(_sum_of_parts, each)
+        return partial(sum_of_parts, each)
 
     def log_constant(self, block: Block) -> Array | float:
         return sum((part.density.log_constant(own) for part, own in self._on(block)), 0.0)
 
     def loglik(self, stats: Parts, params: Values) -> Array:
         return np.asarray(
-            sum(p.density.loglik(own, p.inner(params)) for p, own in self._with(stats))
+            sum(p.density.loglik(own, p.inner(params)) for p, own in self.by_part(stats))
         )
 
     def gradient(self, stats: Parts, params: Values) -> Values:
         return _united(
             part.outer(part.density.gradient(own, part.inner(params)))
-            for part, own in self._with(stats)
+            for part, own in self.by_part(stats)
         )
 
     def information(self, stats: Parts, params: Values) -> Array:
         from scipy.linalg import block_diag
 
-        each = (p.density.information(own, p.inner(params)) for p, own in self._with(stats))
+        each = (p.density.information(own, p.inner(params)) for p, own in self.by_part(stats))
         return np.asarray(block_diag(*each))
 
-    def lost_information(self, block: Block, weights: Array, params: Values) -> Array:
+    def observed_information(self, block: Block, weights: Array, params: Values) -> Array:
         from scipy.linalg import block_diag
 
         each = (
-            p.density.lost_information(own, weights, p.inner(params)) for p, own in self._on(block)
+            p.density.observed_information(own, weights, p.inner(params))
+            for p, own in self._on(block)
         )
         return np.asarray(block_diag(*each))
 
     def scores(self, block: Block, params: Values) -> Array:
         return np.hstack([p.density.scores(own, p.inner(params)) for p, own in self._on(block)])
 
-    def standard_errors(self, stats: Parts, params: Values) -> Values:
-        return _united(
-            part.outer(part.density.standard_errors(own, part.inner(params)))
-            for part, own in self._with(stats)
-        )
+    def standard_errors(
+        self, stats: Parts, params: Values, shared: Collection[str]
+    ) -> Values | None:
+        errors: Values = {}
+        for part, own in self.by_part(stats):
+            found = part.density.standard_errors(own, part.inner(params), part.kinds(shared))
+            if found is None:
+                return None
+            errors |= part.outer(found)
+        return errors
 
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         drawn = np.empty(like.values.shape)
@@ -218,27 +229,25 @@ class IndependentDensity(Density[Parts]):
     def units(self, params: Values) -> Values:
         return _united(part.outer(part.density.units(part.inner(params))) for part in self.parts)
 
-    def spikes(self, params: Values, counts: Array) -> Array | float:
-        each = (p.density.spikes(p.inner(params) | {"w": params["w"]}, counts) for p in self.parts)
-        return sum(each, 0.0)
-
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         return np.hstack([part.density.embed(own, rng) for part, own in self._on(block)])
 
-    def filled_columns(self) -> Array:
-        return np.concatenate([part.columns for part in self.parts if part.density.fills_gaps])
-
     def carried(self, stats: Parts, source: IndependentDensity) -> Parts:
-        pairs = zip(self._with(stats), source.parts, strict=True)
+        pairs = zip(self.by_part(stats), source.parts, strict=True)
         return Parts(tuple(p.density.carried(own, old.density) for (p, own), old in pairs))
 
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        total = 0.0
+        for part in self.parts:
+            mask = None if seen is None or seen[:, part.columns].all() else seen[:, part.columns]
+            total += part.density.pymc_logp(x[:, part.columns], mask, part.inner(params))
+        return total
 
-def _sum_of_parts(scorers: list[tuple[Array, Scorer]], block: Block) -> Array:
-    (columns, first), *rest = scorers
-    total = first(block.select(columns))
-    for columns, scorer in rest:
-        total += scorer(block.select(columns))
-    return total
+
+def sum_of_parts(scorers: Sequence[tuple[Array, Scorer]], block: Block) -> Array:
+    """Add up the log densities of groups of columns."""
+    each = (scorer(block.select(columns)) for columns, scorer in scorers)
+    return reduce(iadd, each) if scorers else np.zeros((1, len(block)))
 
 
 def _united(each: Iterable[Values]) -> Values:

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.data import Block, Schema, Support
-from pmmle.families.base.density import Scorer, project
+from pmmle.data import Block, Schema, Scorer, Support, row_totals
 from pmmle.families.base.domains import Simplexes
-from pmmle.families.base.family import Family
-from pmmle.families.base.linear import (
+from pmmle.families.base.parameter import Parameter
+from pmmle.families.base.statistics import Totals
+from pmmle.families.densities.density import Symbolic, finite_log, project
+from pmmle.families.densities.family import Family
+from pmmle.families.densities.linear import (
     linear_scorer,
     log_factorial,
     log_factorials,
-    row_totals,
     weighted_sums,
 )
-from pmmle.families.base.parameter import Parameter
-from pmmle.families.base.shares import Shares
-from pmmle.families.base.statistics import Totals
+from pmmle.families.densities.shares import Shares
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,11 +53,15 @@ class Multinomial(Family):
 
     def bind(self, schema: Schema) -> MultinomialDensity:
         domain = Simplexes([len(schema.names)])
-        return MultinomialDensity(Parameter.of("p", domain, {"column": schema.names}, self.p))
+        return MultinomialDensity(
+            Parameter.of("p", domain, {"column": schema.names}, self.p), domain.size
+        )
 
 
 class MultinomialDensity(Shares):
-    """Rows of counts over one set of outcomes."""
+    """Counts over the columns, given each row's total."""
+
+    joint, pymc_name = True, "Multinomial"
 
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Totals:
         return Totals(weights.sum(axis=-1, keepdims=True), weighted_sums(weights, block.filled))
@@ -93,3 +97,31 @@ class MultinomialDensity(Shares):
         if block.sparse:
             return project(block.filled.multiply(scale).tocsr().sqrt(), rng)
         return np.asarray(np.sqrt(block.filled * scale))
+
+    def predictive(self, a: Array) -> Scorer:
+        return partial(_dirichlet_multinomial, a)
+
+    def pymc_distribution(self, given: dict[str, Symbolic], cells: Array) -> Symbolic:
+        # A mixture's components lie along an axis after that of the rows.
+        totals = cells.sum(axis=1, keepdims=given["p"].ndim > 1)
+        return super().pymc_distribution(given | {"n": totals}, cells)
+
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        import pytensor.tensor as pt
+
+        ways = pt.gammaln(x.sum(axis=1) + 1) - pt.gammaln(x + 1).sum(axis=1)
+        return finite_log(params["p"]) @ x.T + ways
+
+
+def _dirichlet_multinomial(a: Array, block: Block) -> Array:
+    """Only counts above 0 contribute, so sparse rows cost what they hold."""
+    from scipy.sparse import csr_array
+    from scipy.special import gammaln
+
+    counts, whole = csr_array(block.filled, copy=True), a.sum(axis=1, keepdims=True)
+    out = gammaln(whole) - gammaln(whole + row_totals(counts))
+    values, at = counts.data, counts.indices
+    for c, log_gammas in enumerate(gammaln(a)):
+        counts.data = gammaln(a[c, at] + values) - log_gammas[at]
+        out[c] += row_totals(counts)
+    return np.asarray(out)

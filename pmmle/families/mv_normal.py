@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -11,18 +11,19 @@ import numpy as np
 
 from pmmle.core.arguments import refuse_if_huge
 from pmmle.core.arrays import Array, Values, flat_stack
-from pmmle.core.errors import unknown_name
-from pmmle.data import Block, Schema, Support
-from pmmle.families.base.density import Density, Scorer
+from pmmle.core.errors import InputError, unknown_name
+from pmmle.data import Block, Schema, Scorer, Support
 from pmmle.families.base.domains import Covariance, Domain, Positive
-from pmmle.families.base.family import Family
-from pmmle.families.base.gaussian import HALF_LOG_2PI, ROUNDING, Gaussian
 from pmmle.families.base.parameter import Parameter
-from pmmle.families.base.statistics import CrossMoments
-from pmmle.families.kernels import loops
+from pmmle.families.base.statistics import ROUNDING, CrossMoments, column_moments
+from pmmle.families.densities.density import Density, Symbolic
+from pmmle.families.densities.family import Family
+from pmmle.families.densities.gaussian import HALF_LOG_2PI, Gaussian
 from pmmle.families.kernels.cholesky import diagonal, factorise, whiten
 from pmmle.families.kernels.covariance import fill, log_densities, moments, observed_precisions
+from pmmle.families.kernels.discriminants import normal_discriminant
 from pmmle.families.normal import NormalDensity
+from pmmle.families.priors.gaussian import NormalInverseWishart
 
 COVARIANCES = ("full", "diag", "spherical")
 
@@ -59,7 +60,7 @@ class MvNormal(Family):
         super().__post_init__()
         if self.covariance not in COVARIANCES:
             error = unknown_name("covariance", self.covariance, COVARIANCES)
-            raise type(error)(f"{error} To tie it across components, use shared=['cov'].")
+            raise InputError(f"{error} To tie it across components, use shared=['cov'].")
 
     def support(self, names: Sequence[Hashable]) -> Support:
         remedy = "Use fewer columns, or Normal(), which treats them as independent."
@@ -67,34 +68,50 @@ class MvNormal(Family):
         return Support()
 
     def bind(self, schema: Schema) -> Density[Any]:
-        width = len(schema.names)
-        mu = Parameter.of("mu", Domain(width), {"column": schema.names}, self.mu)
-        coords = {"column": schema.names, "column_bis": schema.names}
-        known = self.cov * np.eye(width) if isinstance(self.cov, float) else self.cov
+        mu, cov = mean_and_matrix(schema, self.mu, "cov", self.cov)
         if self.covariance == "full":
-            return MvNormalDensity(mu, Parameter.of("cov", Covariance(width), coords, known))
+            return MvNormalDensity(mu, cov)
+        width = len(schema.names)
         variances = Positive(width if self.covariance == "diag" else 1)
         places = np.arange(width) * (width + 1)
-        return NormalDensity(mu, Parameter.of("cov", variances, coords, known, places))
+        return NormalDensity(mu, Parameter.of("cov", variances, cov.coords, cov.known, places))
+
+
+def mean_and_matrix(schema: Schema, mu: Any, name: str, matrix: Any) -> tuple[Parameter, Parameter]:
+    """Build a mean and a full covariance. A single number stands for a multiple of the identity."""
+    width, coords = len(schema.names), {"column": schema.names, "column_bis": schema.names}
+    known = matrix * np.eye(width) if isinstance(matrix, float) else matrix
+    return (
+        Parameter.of("mu", Domain(width), {"column": schema.names}, mu),
+        Parameter.of(name, Covariance(width), coords, known),
+    )
 
 
 class MvNormalDensity(Gaussian[CrossMoments]):
     """Normal rows with a full covariance. In derivatives, W is the inverse Cholesky factor."""
 
-    fills_gaps = True
+    joint = fills_gaps = True
+    pymc_name = "MvNormal"
 
     def __init__(self, mu: Parameter, spread: Parameter) -> None:
         super().__init__(mu, spread)
-        self.width = mu.domain.size
         self.few_rows = 2 * self.width + 3
         self.least_rows = min(8 * self.width, 8192)
         assert isinstance(spread.domain, Covariance)
         self.triangle = spread.domain
 
     def statistics(
-        self, block: Block, weights: Array, params: Values | None = None
+        self,
+        block: Block,
+        weights: Array,
+        params: Values | None = None,
+        gap_weights: Array | None = None,
     ) -> CrossMoments:
-        stacked = flat_stack(weights)
+        """Summarise the rows. `gap_weights` replace `weights` for the variance of missing cells."""
+        stacked, for_gaps = (
+            flat_stack(weights),
+            flat_stack(weights if gap_weights is None else gap_weights),
+        )
         count = stacked.sum(axis=1, keepdims=True)
         if block.seen is None:
             mean, scatter = moments(block, stacked, count)
@@ -102,7 +119,7 @@ class MvNormalDensity(Gaussian[CrossMoments]):
             mu, precision = self._guide(block, stacked, params)
             mean, scatter = np.empty_like(mu), np.empty_like(precision)
             for c in range(len(stacked)):
-                filled, _, spread = fill(block, mu[c], precision[c], stacked[c])
+                filled, _, spread = fill(block, mu[c], precision[c], for_gaps[c])
                 shift, scatter[c : c + 1] = moments(filled, stacked[c : c + 1], count[c : c + 1])
                 mean[c] = mu[c] + shift[0]
                 scatter[c] += (spread + spread.T) / 2
@@ -112,12 +129,12 @@ class MvNormalDensity(Gaussian[CrossMoments]):
     def _guide(self, block: Block, weights: Array, params: Values | None) -> tuple[Array, Array]:
         """Return the means and precisions by which to fill gaps: by default, the columns' own."""
         if params is not None:
-            whitener = flat_stack(whiten(params["cov"])[0], 2)
+            whitener = flat_stack(whiten(params[self.spread.name])[0], 2)
             return flat_stack(params["mu"]), whitener.mT @ whitener
-        own = np.empty((3, len(weights), self.width))
-        loops.normal_moments(block.columns, weights + 1e-9 * block.weights, own)
-        count, mean, scatter = own
-        return mean, np.where(scatter > 0, count / scatter, 1.0)[..., None] * np.eye(self.width)
+        own = column_moments(block.columns, weights + 1e-9 * block.weights)
+        return own.mean, np.where(own.scatter > 0, own.count / own.scatter, 1.0)[
+            ..., None
+        ] * np.eye(self.width)
 
     def _spread_about(self, stats: CrossMoments, mu: Array, shared: bool) -> Array:
         scatter, count = stats.about(mu), stats.count[..., None]
@@ -135,13 +152,23 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         moment = (pull @ (stats.mean - origin)[..., None]).sum(axis=-3, keepdims=True)
         return np.asarray(origin + np.linalg.solve(pull.sum(-3, keepdims=True), moment)[..., 0])
 
-    def _relative_variances(self, params: Values) -> Array:
-        average = (params["w"][..., None, None] * params["cov"]).sum(axis=-3, keepdims=True)
-        whitener = whiten(average)[0]
-        return np.linalg.eigvalsh(np.nan_to_num(whitener @ params["cov"] @ whitener.mT))
+    def _spread_error(self, spread: Array, count: Array) -> Array:
+        sigma = np.sqrt(diagonal(spread))
+        return np.asarray(
+            np.hypot(sigma[..., None] * sigma[..., None, :], spread) / np.sqrt(count)[..., None]
+        )
+
+    def sigma(self, params: Values) -> Array:
+        return np.asarray(np.sqrt(diagonal(params[self.spread.name])))
+
+    def relative_variances(self, params: Values, w: Array) -> Array:
+        whitener = whiten(
+            (w[..., None, None] * params[self.spread.name]).sum(axis=-3, keepdims=True)
+        )[0]
+        return np.linalg.eigvalsh(np.nan_to_num(whitener @ params[self.spread.name] @ whitener.mT))
 
     def scorer(self, params: Values) -> Scorer:
-        mu, cov = params["mu"], params["cov"]
+        mu, cov = params["mu"], params[self.spread.name]
         if cov.ndim > 2 and not cov.strides[-3]:  # A shared covariance is factorised once.
             cov = cov[..., :1, :, :]
         whitener, half_logdet = whiten(cov)
@@ -149,14 +176,14 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         return partial(log_densities, mu, flat_stack(whitener, 2), flat_stack(offset, 0))
 
     def loglik(self, stats: CrossMoments, params: Values) -> Array:
-        whitener, half_logdet = whiten(params["cov"])
+        whitener, half_logdet = whiten(params[self.spread.name])
         misfit = (whitener @ stats.about(params["mu"]) * whitener).sum(axis=(-2, -1))
         value = -stats.count[..., 0] * (self.width * HALF_LOG_2PI + half_logdet) - misfit / 2
         return np.where(np.isnan(half_logdet), np.inf, value)
 
     def _whitened(self, stats: CrossMoments, params: Values) -> tuple[Array, Array, Array, Array]:
         """Return W, the whitened sum and scatter, and each root's slope in its coordinate."""
-        whitener = whiten(params["cov"])[0]
+        whitener = whiten(params[self.spread.name])[0]
         total = whitener @ (stats.count * (stats.mean - params["mu"]))[..., None]
         scatter = whitener @ stats.about(params["mu"]) @ whitener.mT
         slope = np.where(self.triangle.floor, 1 / whitener[..., *self.triangle.cells], 1.0)
@@ -171,7 +198,7 @@ class MvNormalDensity(Gaussian[CrossMoments]):
             for each in (total, scatter - count * np.eye(self.width))
         )
         by_root = (whitener.mT @ excess)[..., *self.triangle.cells]
-        return {"mu": (whitener.mT @ total)[..., 0], "cov": by_root * slope}
+        return {"mu": (whitener.mT @ total)[..., 0], self.spread.name: by_root * slope}
 
     def information(self, stats: CrossMoments, params: Values) -> Array:
         whitener, total, scatter, slope = self._whitened(stats, params)
@@ -184,30 +211,40 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         return np.block([[stats.count * precision, cross], [cross.T, roots]])
 
     def scores(self, block: Block, params: Values) -> Array:
-        lower, whitener = factorise(params["cov"]), whiten(params["cov"])[0]
+        lower, whitener = factorise(params[self.spread.name]), whiten(params[self.spread.name])[0]
         i, j = self.triangle.cells
         slope = np.where(i == j, lower[i, j], 1.0)
         if block.seen is None:
             z = (block.floats - params["mu"]) @ whitener.T
             pull = z @ whitener
             return np.hstack([pull, pull[:, i] * z[:, j] * slope - (i == j)])
-        precision, pull = observed_precisions(block, params["mu"], params["cov"])
+        precision, pull = observed_precisions(block, params["mu"], params[self.spread.name])
         by_root = pull[:, i] * (pull @ lower)[:, j] - (precision @ lower)[:, i, j]
         return np.hstack([pull, by_root * slope])
 
-    def lost_information(self, block: Block, weights: Array, params: Values) -> Array:
+    def observed_information(self, block: Block, weights: Array, params: Values) -> Array:
+        complete = super().observed_information(block, weights, params)
+        if block.seen is None or not (rows := (weights > 0) & ~block.seen.all(axis=1)).any():
+            return complete
+        result = complete - self._missing_information(
+            Block(block.values[rows]), weights[rows], params
+        )
+        # Where nothing at all was seen, rounding must not pass for information.
+        unseen = np.abs(result.diagonal()) < 1e-12 * complete.diagonal()
+        result[unseen] = result[:, unseen] = 0.0
+        return np.asarray(result)
+
+    def _missing_information(self, block: Block, weights: Array, params: Values) -> Array:
         """Sum the covariances of the complete rows' scores, given the observed cells.
 
         With a = cov⁻¹ (x − mu), which is normal given them, the scores are a and (a a') L.
         """
-        if block.seen is None:
-            return super().lost_information(block, weights, params)
-        rows = (weights > 0) & ~block.seen.all(axis=1)
-        block, weights = Block(block.values[rows]), weights[rows]
-        if not len(block):
-            return super().lost_information(block, weights, params)
-        lower, whitener, d = factorise(params["cov"]), whiten(params["cov"])[0], self.width
-        precision, pull = observed_precisions(block, params["mu"], params["cov"])
+        lower, whitener, d = (
+            factorise(params[self.spread.name]),
+            whiten(params[self.spread.name])[0],
+            self.width,
+        )
+        precision, pull = observed_precisions(block, params["mu"], params[self.spread.name])
         doubt = whitener.T @ whitener - precision
         weighted = (weights[:, None, None] * doubt).reshape(-1, d * d)
         second = (doubt / 2 + pull[:, :, None] * pull[:, None, :]).reshape(-1, d * d)
@@ -227,16 +264,53 @@ class MvNormalDensity(Gaussian[CrossMoments]):
         roots = by_roots(np.moveaxis(by_roots(fourth), -1, 0))
         return np.block([[weighted.sum(axis=0).reshape(d, d), cross], [cross.T, roots]])
 
-    def standard_errors(self, stats: CrossMoments, params: Values) -> Values:
-        spread = np.sqrt(diagonal(params["cov"]))
-        products = np.hypot(spread[..., None] * spread[..., None, :], params["cov"])
-        root = np.sqrt(stats.count)
-        return {"mu": spread / root, "cov": products / root[..., None]}
-
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal(like.values.shape)
-        return np.asarray(params["mu"] + noise @ factorise(params["cov"]).T)
+        return np.asarray(params["mu"] + noise @ factorise(params[self.spread.name]).T)
 
     def units(self, params: Values) -> Values:
-        spread = np.sqrt(diagonal(params["cov"]))
-        return {"mu": spread, "cov": spread[..., self.triangle.cells[0]]}
+        sigma = self.sigma(params)
+        return {"mu": sigma, self.spread.name: sigma[..., self.triangle.cells[0]]}
+
+    def padded(self, stats: CrossMoments, extra: Array, divisor: float = 1.0) -> CrossMoments:
+        scatter, steps = stats.scatter / divisor, np.arange(self.width)
+        scatter[..., steps, steps] += extra / divisor
+        return replace(stats, scatter=scatter)
+
+    def discriminant(
+        self, params: Values, stats: CrossMoments, amount: float, shared: Collection[str]
+    ) -> Scorer:
+        tied = self.spread.name in shared or self.spread.known is not None
+        return normal_discriminant(
+            partial(self.scorer, params), params["mu"], params[self.spread.name], tied
+        )
+
+    def prior(
+        self, stats: CrossMoments, shared: frozenset[str], narrowest: bool
+    ) -> NormalInverseWishart:
+        return NormalInverseWishart.weak(self, shared, stats, narrowest)
+
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        squares, top = self.pymc_distances(x, seen, params)
+        return top - squares / 2
+
+    def pymc_distances(
+        self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]
+    ) -> Symbolic:
+        """Return the squared Mahalanobis distances, and the log density at the mean."""
+        import pytensor.tensor as pt
+
+        gaps, cov, eye = x.T - params["mu"][..., None], params[self.spread.name], np.eye(self.width)
+        if seen is not None:
+            # Each pattern of missing cells has its own covariance, with the identity in the gaps.
+            patterns, own = np.unique(seen, axis=0, return_inverse=True)
+            own = own.ravel()  # NumPy 2.0.0 gives it two axes.
+            both = patterns[:, :, None] * patterns[:, None, :]
+            cov = cov[:, None] * both + eye * (1 - both)
+        root = pt.linalg.cholesky(cov)
+        whitener = pt.linalg.solve_triangular(root, eye, lower=True)
+        top = -pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
+        if seen is None:
+            return ((whitener @ gaps) ** 2).sum(axis=1), top[:, None] - self.width * HALF_LOG_2PI
+        z = (whitener[:, own] * (gaps.mT * seen)[:, :, None, :]).sum(axis=-1)
+        return (z**2).sum(axis=-1), top[:, own] - seen.sum(axis=1) * HALF_LOG_2PI

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values, flat_stack
-from pmmle.data import Block, Schema
-from pmmle.families.base.density import Scorer
+from pmmle.data import Block, Schema, Scorer
 from pmmle.families.base.domains import Domain, Positive
-from pmmle.families.base.family import Family, column_coords
-from pmmle.families.base.gaussian import HALF_LOG_2PI, ROUNDING, Gaussian
 from pmmle.families.base.parameter import Parameter
-from pmmle.families.base.statistics import Moments
+from pmmle.families.base.statistics import ROUNDING, Moments, column_moments
+from pmmle.families.densities.density import Symbolic, over_seen
+from pmmle.families.densities.family import Family
+from pmmle.families.densities.gaussian import HALF_LOG_2PI, Gaussian
 from pmmle.families.kernels import loops
+from pmmle.families.priors.gaussian import NormalInverseGamma
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,11 +43,7 @@ class Normal(Family):
     parameter_names = ("mu", "sigma")
 
     def bind(self, schema: Schema) -> NormalDensity:
-        width, coords = len(schema.names), column_coords(schema)
-        return NormalDensity(
-            Parameter.of("mu", Domain(width), coords, self.mu),
-            Parameter.of("sigma", Positive(width), coords, self.sigma),
-        )
+        return NormalDensity(*self._by_column(schema, mu=Domain, sigma=Positive))
 
 
 class NormalDensity(Gaussian[Moments]):
@@ -55,13 +52,14 @@ class NormalDensity(Gaussian[Moments]):
     The spread is ``sigma``, or ``cov``: the variances on a diagonal, or one for all columns.
     """
 
+    pymc_name = "Normal"
+
     def __init__(self, mu: Parameter, spread: Parameter) -> None:
         super().__init__(mu, spread)
         self.power = 2 if spread.kind == "cov" else 1
         self.spherical = spread.domain.size < mu.domain.size
 
     def sigma(self, params: Values) -> Array:
-        """Return the standard deviation of each column."""
         spread = params[self.spread.name]
         sigma = np.sqrt(spread) if self.power == 2 else spread
         return np.broadcast_to(sigma, params["mu"].shape) if self.spherical else sigma
@@ -71,10 +69,7 @@ class NormalDensity(Gaussian[Moments]):
         return by_column.sum(axis=-1, keepdims=True) if self.spherical else by_column
 
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Moments:
-        stacked, width = flat_stack(weights), self.mu.domain.size
-        out = np.empty((3, len(stacked), width))
-        loops.normal_moments(block.columns, stacked, out)
-        return Moments(*out.reshape(3, *weights.shape[:-1], width))
+        return column_moments(block.columns, weights)
 
     def _spread_about(self, stats: Moments, mu: Array, shared: bool) -> Array:
         scatter = stats.about(mu)
@@ -88,10 +83,6 @@ class NormalDensity(Gaussian[Moments]):
         pull = np.nan_to_num(stats.count / np.maximum(spread ** (2 / self.power), 1e-280))
         pull /= pull.sum(axis=-2, keepdims=True)
         return np.asarray((pull * stats.mean).sum(axis=-2, keepdims=True))
-
-    def _relative_variances(self, params: Values) -> Array:
-        variance = self.sigma(params) ** 2
-        return np.asarray(variance / (params["w"][..., None] * variance).sum(-2, keepdims=True))
 
     def scorer(self, params: Values) -> Scorer:
         mu, sigma = params["mu"], flat_stack(self.sigma(params))
@@ -123,15 +114,29 @@ class NormalDensity(Gaussian[Moments]):
         excess = self._gather(np.where(np.isnan(z), 0.0, z * z - 1)) / self.power
         return np.hstack([np.where(np.isnan(z), 0.0, z / sigma), excess])
 
-    def standard_errors(self, stats: Moments, params: Values) -> Values:
-        spread = params[self.spread.name] * self.power / np.sqrt(2 * self._gather(stats.count))
-        return {"mu": self.sigma(params) / np.sqrt(stats.count), self.spread.name: spread}
+    def _spread_error(self, spread: Array, count: Array) -> Array:
+        return np.asarray(spread * self.power / np.sqrt(2 * self._gather(count)))
 
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         return np.asarray(rng.normal(params["mu"], self.sigma(params), like.values.shape))
 
     def units(self, params: Values) -> Values:
         return {"mu": self.sigma(params), self.spread.name: np.sqrt(params[self.spread.name])}
+
+    def padded(self, stats: Moments, extra: Array, divisor: float = 1.0) -> Moments:
+        return replace(stats, scatter=(stats.scatter + extra) / divisor)
+
+    def prior(self, stats: Moments, shared: frozenset[str], narrowest: bool) -> NormalInverseGamma:
+        return NormalInverseGamma.weak(self, shared, stats, narrowest)
+
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        import pytensor.tensor as pt
+
+        spread = params[self.spread.name]
+        sigma = (spread if self.power == 1 else pt.sqrt(spread)) * np.ones(self.width)
+        squares = ((x.T - params["mu"][..., None]) / sigma[..., None]) ** 2
+        misfit = (squares if seen is None else squares * seen.T).sum(axis=1)
+        return -misfit / 2 - over_seen(HALF_LOG_2PI + pt.log(sigma), seen)
 
 
 def _log_densities(

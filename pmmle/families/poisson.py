@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pmmle.core.arrays import Array, Values
-from pmmle.data import Block, Schema, Support
-from pmmle.families.base.density import Scorer
+from pmmle.data import Block, Schema, Scorer, Support
 from pmmle.families.base.domains import NonNegative
-from pmmle.families.base.family import Family, column_coords
-from pmmle.families.base.linear import LinearDensity, linear_scorer, log_factorials, times_log
-from pmmle.families.base.parameter import Parameter
 from pmmle.families.base.statistics import Totals
+from pmmle.families.densities.density import Symbolic, finite_log, over_seen
+from pmmle.families.densities.family import Family
+from pmmle.families.densities.linear import LinearDensity, linear_scorer, log_factorials, times_log
+from pmmle.families.priors.counts import GammaPrior
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,18 +35,22 @@ class Poisson(Family):
         return Support("Poisson takes counts: 0, 1, 2 and so on.", low=0, integer=True)
 
     def bind(self, schema: Schema) -> PoissonDensity:
-        domain = NonNegative(len(schema.names))
-        return PoissonDensity(Parameter.of("mu", domain, column_coords(schema), self.mu))
+        return PoissonDensity(*self._by_column(schema, mu=NonNegative))
 
 
 class PoissonDensity(LinearDensity):
     """Independent Poisson columns."""
+
+    pymc_name = "Poisson"
 
     def _from_totals(self, stats: Totals) -> Array:
         return np.asarray(stats.total / stats.count)
 
     def _slope(self, stats: Totals, value: Array) -> Array:
         return np.asarray(stats.total - stats.count * value)
+
+    def _error(self, count: Array, value: Array) -> Array:
+        return np.asarray(np.sqrt(value / count))
 
     def scorer(self, params: Values) -> Scorer:
         return linear_scorer(np.log(params["mu"]), -params["mu"])
@@ -61,12 +65,34 @@ class PoissonDensity(LinearDensity):
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * params["mu"])
 
-    def standard_errors(self, stats: Totals, params: Values) -> Values:
-        return {"mu": np.sqrt(params["mu"] / stats.count)}
-
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         return np.asarray(rng.poisson(params["mu"], like.values.shape))
 
     def embed(self, block: Block, rng: np.random.Generator) -> Array:
         # The square root of a count has the same spread at every mean.
         return super().embed(Block(block.values**0.5, block.weights), rng)
+
+    def smoothed(self, stats: Totals, amount: float, sizes: Array | None) -> Totals:
+        # A column without any value is given the same one in every class.
+        count = np.where(stats.count.any(axis=0), stats.count, 1.0)
+        return Totals(count, stats.total + amount)
+
+    def prior(self, stats: Totals, shared: frozenset[str], narrowest: bool) -> GammaPrior:
+        return GammaPrior.weak(self, shared, stats, longest=1.0)
+
+    def events_and_time(self, stats: Totals) -> tuple[Array, Array]:
+        return stats.total, stats.count
+
+    @staticmethod
+    def predictive(x: Array, alpha: Array, beta: Array) -> Array:
+        """Return the negative binomial's log density, less `log_constant`."""
+        from scipy.special import gammaln
+
+        ways = gammaln(alpha + x) - gammaln(alpha)
+        return np.asarray(ways - alpha * np.log1p(1 / beta) - x * np.log1p(beta))
+
+    def pymc_logp(self, x: Symbolic, seen: Array | None, params: dict[str, Symbolic]) -> Symbolic:
+        import pytensor.tensor as pt
+
+        rates = finite_log(params["mu"]) @ x.T - over_seen(params["mu"], seen)
+        return rates - pt.gammaln(x + 1).sum(axis=1)

@@ -8,14 +8,21 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import Continuous
 from pymc.distributions import transforms as tr
-from pymc.model.fgraph import model_free_rv, model_potential
-from pymc.pytensorf import toposort_replace
-from pytensor.graph.replace import graph_replace
+from pytensor.graph import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from pmmle.graph.backend.models import graph_of, initial_values, model_of, resolve_model, snapshot
-from pmmle.graph.backend.tensors import Tensor, depends_on, is_constant, like
-from pmmle.graph.reading.roles import assign_roles, is_discrete
+from pmmle.graph.backend.models import (
+    add_potential,
+    free_variable,
+    graph_of,
+    initial_values,
+    model_of,
+    replace_in,
+    resolve_model,
+    snapshot,
+)
+from pmmle.graph.backend.tensors import Tensor, depends_on, is_constant, is_discrete, like
+from pmmle.graph.reading.roles import assign_roles
 from pmmle.graph.reading.supports import PriorSupport, supports_in
 
 # A whole number with no bound is uniform up to this far from 0.
@@ -100,17 +107,12 @@ def flat(
         else:
             prior = _Flat.dist([lower, upper, start[rv.name]], size=shape)
             transform = _transform(model, support, shape)
-        value = prior.type(rv.name if transform is None else f"{rv.name}_{transform.name}__")
-        if transform is not None:
-            value = transform.forward(prior, *prior.owner.inputs).type(value.name)
-            value.tag.transform = transform
-        free = model_free_rv(prior, value, transform, rv.name, *copies[rv].owner.op.dims)
-        named[rv] = like(rv, free)
+        named[rv] = like(rv, free_variable(copies[rv], prior, transform))
         replacements.append((copies[rv], named[rv]))
         if support.has_holes:
             holes = graph_replace(support.indicator(), named, strict=False)
-            graph.add_output(model_potential(holes, f"{rv.name}_support"), import_missing=True)
-    toposort_replace(graph, replacements)
+            add_potential(graph, holes, f"{rv.name}_support")
+    replace_in(graph, replacements)
     for potential in set(model.potentials) - set(roles.potentials):
         graph.remove_output(graph.outputs.index(copies[potential]))
 

@@ -2,71 +2,67 @@
 
 from __future__ import annotations
 
-import hashlib
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
 
-from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError
-from pmmle.core.objective import EDGE, Objective
-from pmmle.core.variables import Variable, unwrapped
-from pmmle.core.verdict import Verdict
+from pmmle.core.arrays import Array, Values, quietly
+from pmmle.core.errors import InputError, listing
+from pmmle.core.objective import EDGE
+from pmmle.core.results import Fingerprint
+from pmmle.core.variables import Labelled, point_estimates
+from pmmle.core.verdict import FIXED, UNIDENTIFIED, Verdict
+from pmmle.data.fingerprint import fingerprint_of_arrays
+from pmmle.graph.analysis.bounds import binding_bounds
+from pmmle.graph.analysis.noncentred import non_centred_advice, non_centred_effects
+from pmmle.graph.analysis.plan import Plan
 from pmmle.graph.backend.compiling import Compiled
-from pmmle.graph.backend.tensors import distribution_name
-from pmmle.graph.bounds import binding_bounds
-from pmmle.graph.components import (
-    component_counts,
-    non_centred_advice,
-    non_centred_effects,
-)
-from pmmle.graph.marginal.hidden_values import describe_likelihood, read_hidden
-from pmmle.graph.marginal.laplace import Laplace
-from pmmle.graph.program import Program
-from pmmle.graph.search.starts import search_model
-from pmmle.inference.examination import natural_at_edges
-from pmmle.inference.flat_top import centred
-from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.graph.backend.derivatives import Marginal
+from pmmle.graph.backend.models import central_values
+from pmmle.graph.marginal.integrator import AtEstimates
+from pmmle.graph.reading.labels import describe
+from pmmle.graph.reading.roles import is_imputed
+from pmmle.inference.examination import examine
+from pmmle.inference.likelihood import Peak, WithRows
+from pmmle.mixtures.degeneracy import spike_caution
 from pmmle.optimise.curvature import SATURATED
 from pmmle.optimise.differences import EPS, difference_gradient, difference_slopes
-from pmmle.optimise.maximiser import CLOSE, Climb, Effort, maximise, quick_climb
-from pmmle.optimise.steps import visit
+from pmmle.optimise.maximiser import CLOSE, Effort
 
 
-class ModelLikelihood(Likelihood):
-    """A compiled model together with observed values: the user's, or simulated ones.
-
-    `first` and `starts` say how its peak is searched for, on any data: the coordinates of the
-    first start, and the number of starts if the user gave one.
-    """
+class ModelLikelihood(WithRows):
+    """A compiled model together with observed values: the user's, or simulated ones."""
 
     title = "PyMC model"
 
     def __init__(
-        self, program: Program, first: Array, starts: int | None, observed: Values | None = None
+        self, plan: Plan, observed: Values | None = None, n_obs: float | None = None
     ) -> None:
-        self.program, self.first, self.starts = program, first, starts
+        self.plan, self.program = plan, (program := plan.program)
         self.observed = program.density.observed if observed is None else observed
         self.model, self.fixed, self.dropped = program.model, program.fixed, program.dropped
         self.space, self.variables = program.parameters.space, program.variables
-        self.n_obs = program.n_obs
+        self.n_obs = program.n_obs if n_obs is None else n_obs
         self.hidden = tuple(rv.name for rv in program.roles.hidden)
         self.potentials = tuple(potential.name for potential in program.roles.potentials)
         self.joint = program.joint(self.observed)
-        self.laplace = Laplace(self.joint, program.structure) if program.effects else None
-        self.marginal: Objective = self.laplace or self.joint
-        if self.laplace or program.derivatives.gradient is None:
-            self.gradient_error = 1e-6
-        self.notes = describe_likelihood(program)
+        marginals = (each.marginal(self.joint, program.generic) for each in program.integrators)
+        self.marginal: Marginal = next(filter(None, marginals), self.joint)
+        self.gradient_error = self.marginal.gradient_error if program.derivatives.gradient else 1e-6
+        methods = defaultdict[str, list[str]](list)
+        for integrator in program.integrators:
+            methods[integrator.method()] += integrator.hidden
+        self.notes = tuple(method.format(listing(names)) for method, names in methods.items())
+        if np.isnan(self.n_obs):
+            self.notes += ("No BIC: a Potential hides the number of rows. Give it as n_obs=.",)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        own = None if self.observed is self.program.density.observed else self.observed
-        return type(self), (self.program, self.first, self.starts, own)
+    @cached_property
+    def latent_sizes(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.program.random_effects, *self.plan.components.counts
 
     def value(self, x: Array) -> float:
         return self.marginal.value(x)
@@ -109,15 +105,14 @@ class ModelLikelihood(Likelihood):
         return self.joint.run(self.program.derivatives.rows, x)
 
     def cancellation(self, x: Array) -> float:
-        if (function := self.program.log_gammas) is None:
+        if (function := self.program.derivatives.log_gammas) is None:
             return 0.0
-        mode = self.laplace.mode(x) if self.laplace else None
-        point = x if self.laplace is None else mode and mode.point
+        point = self.marginal.point(x)
         [largest] = [np.inf] if point is None else self.joint.run(function, point)
-        return float(EPS * max(self.n_obs, 1) * np.nan_to_num(largest, nan=np.inf))
+        return float(EPS * self.size_of_data * np.nan_to_num(largest, nan=np.inf))
 
     def is_edge_of_data(self, beyond: Array) -> bool:
-        if self.laplace:
+        if self.program.random_effects:
             return False
         # A parameter that breaks a constraint makes every row impossible at once.
         lone = sum(values.size for values in self.observed.values()) == 1
@@ -125,7 +120,7 @@ class ModelLikelihood(Likelihood):
         return any(not rows.all() and (rows.any() or lone) for rows in possible)
 
     def score_products(self, x: Array, directions: Array) -> Array:
-        if self.laplace is not None:
+        if self.program.random_effects:
             raise InputError(
                 "The sandwich needs independent rows, and random effects tie these together. Use "
                 "the profile or the bootstrap."
@@ -136,10 +131,10 @@ class ModelLikelihood(Likelihood):
                 "The sandwich needs a log density for each row, and this model has one that is "
                 "already summed. Give it one observation or one term per row, or use the profile."
             )
-        keys = range(len(terms)) if self.program.enumerations else self.program.row_keys
+        keys = range(len(terms)) if self.program.integrators else self.program.row_keys
         rows: dict[Any, Array] = {}
         for key, term in zip(keys, terms, strict=False):
-            rows[key] = rows.get(key, 0) + term
+            rows[key, len(term)] = rows.get((key, len(term)), 0) + term
         return np.asarray(sum(scores.T @ scores for scores in rows.values()))
 
     def _slopes(
@@ -166,137 +161,97 @@ class ModelLikelihood(Likelihood):
             if value.dtype.kind == "f" or name in self.fixed
         }
 
-    def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
-        return read_hidden(self.program, self.joint, self.joint_point(peak))
+    def hidden_estimates(self, peak: Peak, most: float = np.inf) -> Labelled:
+        program, at = self.program, self.at_peak(peak)
+        found = [
+            pair
+            for each in reversed(program.integrators)
+            for pair in each.estimates(at, program.roles)
+        ]
+        # A missing cell that the likelihood leaves out is put at the centre of its distribution.
+        if cells := [rv.name for rv in program.roles.idle if is_imputed(self.model, rv)]:
+            known = {
+                name: x
+                for name, x in self.natural(self.x_of(peak)).items()
+                if name in program.start
+            }
+            centres = central_values(
+                self.model, known | {v.name: x for v, x in point_estimates(found, program.start)}
+            )
+            found += [
+                (describe(self.model, name, centres[name].shape), centres[name]) for name in cells
+            ]
+        return found
 
-    def joint_point(self, peak: Peak) -> Array:
-        """Return the peak's coordinates, followed by the mode of any random effects."""
-        x = self.coordinates(peak.params) if peak.shape is None else peak.shape.x
-        mode = self.laplace.mode(x) if self.laplace else None
-        return np.asarray(x if mode is None else mode.point)
+    def x_of(self, peak: Peak) -> Array:
+        """Return a peak's coordinates, just inside any edge."""
+        return self.coordinates(peak.params) if peak.climb is None else peak.climb.x
+
+    def joint_point(self, x: Array) -> Array:
+        """Return `x`, followed by the mode of any random effects; NaN if they have none."""
+        point = self.marginal.point(x)
+        return (
+            np.append(x, np.full(self.program.random_effects, np.nan)) if point is None else point
+        )
+
+    def at_peak(self, peak: Peak) -> AtEstimates:
+        program, point = self.program, self.joint_point(self.x_of(peak))
+        return lambda graphs: self.joint.run(
+            program.derivatives.compile([], program.in_joint(graphs)), point
+        )
+
+    @quietly
+    def spikes(self, x: Array) -> list[tuple[Array, Array]]:
+        """Return each mixture's `spike_gains`, with its components' rows."""
+        components = self.plan.components
+        return list(components.spikes(self.joint, self.joint_point(x))) if components.any else []
+
+    @property
+    def size_of_data(self) -> float:
+        """The rows or the log densities, whichever are more."""
+        return float(np.fmax(self.program.n_terms, self.n_obs))
 
     @cached_property
     def cost(self) -> float:
         """The work of one evaluation, in cells; the overhead of its calls is worth thousands."""
-        passes = 6 + 3 * self.program.structure.pattern.seeds.shape[1] if self.laplace else 1
-        return passes * (4000.0 + self.program.cells) + self.space.size**2
+        return self.marginal.passes * (4000.0 + self.program.cells) + self.space.size**2
 
     @cached_property
     def effort(self) -> Effort:
         """How to climb this likelihood, by the cost of its Hessian."""
         size = self.space.size
-        lean = size > 20 or self.program.cells * size > 200_000 or bool(self.laplace)
+        lean = size > 20 or self.program.cells * size > 200_000 or self.program.random_effects > 0
         return Effort(
             iterations=60 if size > 200 else 500,
             lean=lean,
-            far=not self.program.has_single_peak,
-            close=100 * CLOSE * self.n_obs if lean else CLOSE,
+            far=not self.plan.has_single_peak,
+            close=100 * CLOSE * self.size_of_data if lean else CLOSE,
         )
 
-    def peak_at(self, climb: Climb, near: Array | None = None) -> Peak:
-        """Read a climb on the natural scale, with its angles in range or else `near` others."""
-        climb = centred(self, replace(climb, x=self.within_one_turn(climb.x, near)))
-        exact, notes = self._at_integers(climb)
-        params = natural_at_edges(self, exact.x, exact.ends)
-        for name, block in self.program.parameters.blocks.items():
-            if exact.walled[block].any():
-                params[name] = self._onto_data(params[name], exact.curvature.scale[block].min())
-        return Peak(params, exact.value, path=climb.path, shape=climb, notes=notes)
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of_arrays(list(self.observed.values()))
 
-    def within_one_turn(self, x: Array, near: Array | None = None) -> Array:
-        """Turn each angle into the range of its prior, or to within half a turn of `near`."""
-        parameters, x = self.program.parameters, x.copy()
-        for name, (begins, turn) in parameters.angles.items():
-            block, free = parameters.blocks[name], np.isnan(self.fixed.get(name, begins * np.nan))
-            centre = begins[free] + turn / 2 if near is None else near[block]
-            x[block] = unwrapped(x[block], centre, turn)
-        return x
-
-    def _at_integers(self, climb: Climb) -> tuple[Climb, tuple[str, ...]]:
-        """Hold each whole number at the better of the two beside the climb, and note any tie."""
-        held, notes = np.zeros(self.space.size, dtype=bool), []
-        for name in (variable.name for variable in self.variables if variable.is_integer):
-            own = np.isin(np.arange(len(held)), self.program.parameters.blocks[name])
-            params, held = natural_at_edges(self, climb.x, climb.ends), held | own
-            effort, climbs = replace(self.effort, lean=False, held=held), {}
-            for whole in np.unique([np.floor(params[name]), np.ceil(params[name])]):
-                x = self.coordinates(params | {name: np.full_like(params[name], whole)})
-                if (start := visit(self, np.where(own, x, climb.x))).value > -np.inf:
-                    climbs[whole] = maximise(self, start.x, effort, climb.curvature.scale)
-            best = max(climbs.values(), key=lambda climb: round(climb.value, 10), default=climb)
-            if (
-                climb.outcome == "converged"
-                and sum(c.value > best.value - 1e-10 for c in climbs.values()) > 1
-            ):
-                notes.append(f"{name} = {max(climbs):.0f} fits equally well.")
-            climb = replace(best, ends=np.where(own, climb.ends, best.ends))
-        return climb, tuple(notes)
-
-    def _onto_data(self, values: Array, scale: float) -> Array:
-        """Undo the rounding that keeps a bound, such as a uniform's, off the value it rests on."""
-        values = np.where(np.abs(values) < 1e-14 * scale, 0.0, values)
-        data = np.sort(np.concatenate([[np.inf], *(v.ravel() for v in self.observed.values())]))
-        nearest = data[np.searchsorted(data, values - 1e-12 * np.abs(values))]
-        return np.where(np.isclose(nearest, values, rtol=1e-12, atol=0), nearest, values)
-
-    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        if near is None or near.shape is None or not np.isfinite(self.value(near.shape.x)):
-            return search_model(self, rng)
-        # A threshold has no slope to climb by, and its place changes with the data.
-        return (
-            search_model(self, rng)
-            if near.shape.flat
-            else self.climb_from(near.shape.x, near.shape)
-        )
-
-    def climb_from(self, x: Array, like: Climb) -> Peak:
-        """Climb to the nearest peak, whose shape is expected to be `like` a known one's."""
-        if not self.program.parameters.integers and (point := quick_climb(self, x, like.frame())):
-            return Peak(natural_at_edges(self, point.x, like.ends), point.value)
-        return self.peak_at(maximise(self, x, self.effort, like.curvature.scale), near=x)
-
-    def simulate(self, params: Values, rng: np.random.Generator) -> Values:
-        return self.program.simulator(params, rng)
-
-    def with_data(self, simulated: Values) -> ModelLikelihood:
-        # Another model of the same data may call its observed variables by other names.
-        names = self.observed if set(simulated) == set(self.observed) else simulated
-        pairs = list(zip(self.observed.items(), (simulated[name] for name in names), strict=False))
-        if len(simulated) != len(self.observed) or any(v.size != new.size for (_, v), new in pairs):
-            raise InputError(
-                "The two models split the data into observed variables differently, so one cannot "
-                "be fitted to the other's simulations. Declare them alike."
-            )
-        observed = {name: new.reshape(v.shape).astype(v.dtype) for (name, v), new in pairs}
-        return type(self)(self.program, self.first, self.starts, observed)
-
-    def fingerprint(self) -> str:
-        values = np.concatenate([[], *(v.ravel() for v in self.observed.values())]) + 0.0
-        pooled, in_order = (
-            hashlib.sha256(v.tobytes()).hexdigest() for v in (np.sort(values), values)
-        )
-        # Only a single variable has an order of its own: several may split the rows in any way.
-        return "/".join(
-            [str(len(values) or self.n_obs), pooled, in_order][: 2 + (len(self.observed) == 1)]
-        )
-
-    def checksum(self) -> float | None:
-        # Categories are coded, and a potential's data are out of sight.
-        drawn = (v for v in ancestors(self.program.density.draws.values()) if v.owner)
-        if self.potentials or "categorical" in map(distribution_name, drawn):
+    @quietly
+    def known_verdict(self, peak: Peak) -> Verdict | None:
+        """Give a mixture with a spare component a family's verdict, on whichever ridge it ended."""
+        components = self.plan.components
+        if peak.loglik == np.inf or not components.any:
             return None
-        return float(sum(np.sum(np.square(v, dtype=float)) for v in self.observed.values()))
-
-    def has_inside(self, null: Likelihood) -> bool:
-        if not isinstance(null, ModelLikelihood):
-            return not self.program.roles.continuous and not component_counts(self.program)
-        return _hidden_size(self) == _hidden_size(null) and (
-            component_counts(self.program) == component_counts(null.program)
-        )
+        if not components.has_spare(self.joint, self.joint_point(self.x_of(peak))):
+            return None
+        found = examine(self, peak)
+        if not found.verdict.has_finite_top or not (
+            found.geometry.level.size or found.geometry.running.size
+        ):
+            return None
+        status = {n: np.where(s == FIXED, s, UNIDENTIFIED) for n, s in found.verdict.status.items()}
+        return Verdict(status, converged=True)
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
         names = non_centred_effects(self.program)
         cautions = [non_centred_advice(names)] if names else []
+        for spikes in self.spikes(self.x_of(peak)) if peak.loglik < np.inf else ():
+            cautions += spike_caution(*spikes)
         return [*cautions, *islice(binding_bounds(self.program, peak.params, verdict.status), 3)]
 
 
@@ -305,8 +260,3 @@ def _whole(values: Array) -> Array:
     return np.where(
         np.isclose(values, values.round(), rtol=1e-12, atol=1e-9), values.round(), values
     )
-
-
-def _hidden_size(likelihood: ModelLikelihood) -> int:
-    program = likelihood.program
-    return sum(program.start[rv.name].size for rv in program.roles.continuous)

@@ -1,5 +1,6 @@
 """Everything compiled for one model. A fit, its profiles and its bootstrap all share it."""
 
+import math
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,34 +11,26 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import graph_replace
 
+from pmmle.core.arguments import names_in
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.core.variables import Variable
 from pmmle.graph.backend.compiling import Compiled, choose_backend, gradient_of, in_double
-from pmmle.graph.backend.models import initial_values, names_in
+from pmmle.graph.backend.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
+from pmmle.graph.backend.models import initial_values
 from pmmle.graph.backend.tensors import (
     Tensor,
-    depends_on,
-    distribution_name,
     is_constant,
-    operation_name,
 )
-from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
-from pmmle.graph.marginal.effects import effects_of
-from pmmle.graph.marginal.enumeration import Enumeration, enumerate_hidden
-from pmmle.graph.marginal.laplace import Structure, find_structure
+from pmmle.graph.marginal.choice import integrators_for
 from pmmle.graph.reading.labels import describe, read_values
 from pmmle.graph.reading.parameters import parameters_of
 from pmmle.graph.reading.roles import assign_roles
+from pmmle.graph.reading.rows import count_rows
 from pmmle.graph.reading.supports import supports_in
 from pmmle.graph.reading.terms import terms_of, uses
-from pmmle.graph.search.concavity import has_single_peak
-from pmmle.graph.search.ranges import prior_draws
-from pmmle.graph.search.subsets import compile_subset
-from pmmle.graph.search.thresholds import Thresholds
 from pmmle.graph.simulation import Simulator
 from pmmle.optimise.curvature import MOST_COORDINATES
 
@@ -69,7 +62,7 @@ class Program:
         self.fixed |= read_values(fixed, free, "fixed")
         support_of = supports_in(model, self.start)
         self.roles = roles = assign_roles(model, support_of, latent, drop, self.fixed)
-        self.dropped = tuple(names_in(drop, "drop", (p.name for p in model.potentials)))
+        self.dropped = tuple(names_in(drop, "drop", [p.name for p in model.potentials]))
         held = {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
         self.start = self.start | held
         self.density = density = terms_of(model, roles, self.start)
@@ -88,8 +81,9 @@ class Program:
         counted = [density.terms[variable.name] for variable in roles.observed + roles.potentials]
         sample = density.at([*counted, *derived.values()], self.start)
         self.term_shapes = [np.shape(term) for term in sample[: len(counted)]]
-        self.row_keys = self._row_keys()
-        self.n_obs = self._count_rows()
+        self.n_obs, self.row_keys = count_rows(density, roles, self.term_shapes, self.start)
+        #: The number of log densities, which sets the scale of the log-likelihood.
+        self.n_terms = sum(math.prod(shape) for shape in self.term_shapes)
         self.outputs = {rv.name: density.free[rv.name] for rv in roles.parameters} | derived
         self.variables = (
             *(self._describe_parameter(rv.name) for rv in roles.parameters),
@@ -97,16 +91,14 @@ class Program:
         )
         self._elements: dict[str, Compiled | None] = {}
 
-        self.enumerations = self._enumerate()
-        self.effects = effects_of(density, roles, self.start) if roles.continuous else None
-        inner = 0 if self.effects is None else len(self.effects.start)
-        self.vector = (
-            pt.vector(shape=(self.parameters.space.size + inner,), dtype="float64")
-            if inner
-            else self.x
-        )
+        needs = roles.discrete + roles.continuous
+        self.integrators = integrators_for(density, roles, self.generic_values) if needs else []
+        self._inner = [each.inner for each in self.integrators if each.inner is not None]
+        self.random_effects = sum(inner.type.shape[0] for inner in self._inner)
+        size = self.parameters.space.size + self.random_effects
+        self.vector = pt.vector(shape=(size,), dtype="float64") if self._inner else self.x
         sizes = [values.size for values in density.observed.values()]
-        self.cells = max(self.n_obs, sum(sizes), *(e.cells for e in self.enumerations))
+        self.cells = max(self.n_terms, sum(sizes), *(each.cells for each in self.integrators))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Models hold closures, which only cloudpickle can carry to another process.
@@ -115,36 +107,6 @@ class Program:
     @cached_property
     def _pickled(self) -> bytes:
         return bytes(cloudpickle.dumps(self._recipe))
-
-    def _row_keys(self) -> list[Any]:
-        """Give the same key to the terms that describe the same rows.
-
-        Observed variables do so when they share named dims, and a potential when it has the shape
-        of an earlier term.
-        """
-        keys: list[Any] = []
-        counted = self.roles.observed + self.roles.potentials
-        for variable, shape in zip(counted, self.term_shapes, strict=True):
-            dims = tuple(self.model.named_vars_to_dims.get(variable.name, ())[: len(shape)])
-            twin = self.term_shapes.index(shape)
-            if variable in self.roles.potentials and twin < len(keys):
-                keys.append(keys[twin])
-            else:
-                keys.append(dims if dims and all(dims) else variable.name)
-        return keys
-
-    def _count_rows(self) -> int:
-        shapes = dict(zip(self.row_keys, self.term_shapes, strict=True))
-        for key, rv in zip(self.row_keys, self.roles.observed, strict=False):
-            # A time series or a Gaussian process has one density for all its values.
-            whole = np.prod(shapes[key]) == 1 and "multinomial" not in str(distribution_name(rv))
-            if whole or type(rv.owner.op).__module__.endswith("timeseries"):
-                shapes[key] = self.density.observed[rv.name].shape
-        lumps = [p.name for p in self.roles.potentials if shapes.get(p.name) == ()]
-        total = sum(int(np.prod(shape)) for key, shape in shapes.items() if key not in lumps)
-        if not total and not lumps:
-            raise InputError("The model's observed data have no rows, so there is nothing to fit.")
-        return total
 
     def _describe_parameter(self, name: str) -> Variable:
         variable = describe(self.model, name, self.start[name].shape)
@@ -159,17 +121,16 @@ class Program:
         per_row = any(length in rows and length > self.x.type.shape[0] for length in shape)
         return describe(self.model, name, shape, "per_row" if per_row else "derived")
 
-    def in_x(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        return self.parameters.in_x(outputs)
-
     def in_joint(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Express graphs in `vector`, which is `x` followed by any continuous hidden variables."""
-        if self.effects is None:
-            return self.in_x(outputs)
-        graphs = self.in_x(graph_replace(list(outputs), self.effects.natural, strict=False))
-        size = self.parameters.space.size
-        parts = {self.x: self.vector[:size], self.effects.u: self.vector[size:]}
-        return list(graph_replace(graphs, parts, strict=False))
+        for integrator in self.integrators:
+            outputs = integrator.expressed(outputs)
+        graphs, pieces = self.parameters.in_x(outputs), [self.x, *self._inner]
+        ends = np.cumsum([0, *(piece.type.shape[0] for piece in pieces)]).tolist()
+        parts = {
+            piece: self.vector[a:b] for piece, a, b in zip(pieces, ends, ends[1:], strict=False)
+        }
+        return list(graph_replace(graphs, parts, strict=False)) if self._inner else graphs
 
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
         return Compiled(inputs, outputs, self.data, "python")
@@ -179,17 +140,18 @@ class Program:
         return Joint(self.derivatives, list(observed.values()), self.parameters.space, self.cells)
 
     @cached_property
-    def derivatives(self) -> Derivatives:
-        replaced, terms = [], list(self.parameters.limits)
-        for enumeration in self.enumerations:
-            replaced += enumeration.replaces
-            terms += enumeration.terms()
-        if self.effects is not None:
-            replaced += self.effects.replaces
-            terms += self.effects.terms
+    def terms(self) -> list[Tensor]:
+        """All log densities as graphs of `vector`, with the discrete variables summed out."""
+        replaced = {name for each in self.integrators for name in each.replaces}
         own = [term for name, term in self.density.terms.items() if name not in replaced]
-        graphs, has_zeros = self.in_joint(own + terms), bool(self.enumerations)
-        return Derivatives(self.vector, graphs, self.data, self.backend, has_zeros)
+        added = [term for each in self.integrators for term in each.terms]
+        return self.in_joint(own + self.parameters.limits + added)
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        return Derivatives(
+            self.vector, self.terms, self.data, self.backend, bool(self.roles.discrete)
+        )
 
     @cached_property
     def generic(self) -> Array:
@@ -209,10 +171,6 @@ class Program:
             )
         return point
 
-    def _enumerate(self) -> list[Enumeration]:
-        discrete = self.roles.discrete
-        return enumerate_hidden(self.density, discrete, self.generic_values) if discrete else []
-
     def values_at(self, x: Array) -> Values:
         """Map the flat vector to the parameters and what is derived from them."""
         values = self.natural.bind(list(self.density.observed.values()))(x)
@@ -224,24 +182,18 @@ class Program:
         return self.coordinates.bind(list(self.density.observed.values()))(*arguments)[0]
 
     @cached_property
-    def structure(self) -> Structure:
-        assert self.effects is not None
-        joint, names = self.joint(self.density.observed), [rv.name for rv in self.roles.continuous]
-        return find_structure(joint, self.generic, self.effects.start, self.effects.blocks, names)
-
-    @cached_property
     def natural(self) -> Compiled:
-        return self.compile([self.x], self.in_x(list(self.outputs.values())))
+        return self.compile([self.x], self.parameters.in_x(list(self.outputs.values())))
 
     @cached_property
     def tangents(self) -> Compiled | None:
-        return compile_slopes(self.in_x(list(self.outputs.values())), self.x, self.data)
+        return compile_slopes(self.parameters.in_x(list(self.outputs.values())), self.x, self.data)
 
     def element(self, name: str) -> Compiled | None:
         """One element of a variable and its gradient, given `x` and the element's index."""
         if name not in self._elements:
             index = pt.lscalar()
-            value = self.in_x([self.outputs[name]])[0].ravel()[index].astype("float64")
+            value = self.parameters.in_x([self.outputs[name]])[0].ravel()[index].astype("float64")
             try:
                 outputs = [value, gradient_of(value, self.x)]
                 self._elements[name] = self.compile([self.x, index], outputs)
@@ -252,33 +204,6 @@ class Program:
     @cached_property
     def coordinates(self) -> Compiled:
         return self.compile(list(self.parameters.natural), [self.parameters.coordinates])
-
-    @cached_property
-    def log_gammas(self) -> Compiled | None:
-        """The largest log gamma function that depends on the parameters, if there is any."""
-        graph = (v for v in ancestors(self.derivatives.terms) if v.owner)
-        own = [
-            v for v in graph if operation_name(v) == "GammaLn" and depends_on([v], [self.vector])
-        ]
-        # At a pole, a gamma function is exactly infinite, and rules a value out.
-        sizes = [pt.switch(v.owner.inputs[0] > 1, v, 0.0).max() for v in own]
-        return self.derivatives.compile([], [pt.stack(sizes).max()]) if sizes else None
-
-    @cached_property
-    def has_single_peak(self) -> bool:
-        return not self.parameters.space.size or has_single_peak(self)
-
-    @cached_property
-    def prior_draws(self) -> Array:
-        return prior_draws(self)
-
-    @cached_property
-    def thresholds(self) -> Thresholds:
-        return Thresholds(self)
-
-    @cached_property
-    def subset(self) -> Compiled | None:
-        return compile_subset(self.derivatives)
 
     @cached_property
     def simulator(self) -> Simulator:

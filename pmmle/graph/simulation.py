@@ -1,34 +1,18 @@
-"""Random draws from a model: data at given parameters, and parameters from their priors."""
+"""Random draws from a model: data at given parameters, predictions, and parameters from priors."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymc as pm
 from pymc.exceptions import TruncationError
-from pymc.pytensorf import compile as compile_random
-from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
+from pytensor.graph import graph_replace
 
-from pmmle.core.arrays import Array, Values
+from pmmle.core.arrays import Values, each_draw
 from pmmle.core.errors import InputError, listing
-from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
-from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, plain
+from pmmle.graph.backend.compiling import model_function
+from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, like, plain
 from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
-
-
-def _sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
-    # The generators are replaced in place, so no other thread may do the same meanwhile.
-    with without_c():
-        outputs = replace_rng_nodes(list(outputs))
-        function = compile_random(inputs, outputs, mode=PYTHON_MODE, on_unused_input="ignore")
-        generators = find_rng_nodes(outputs)
-
-    def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:
-        with without_c():
-            reseed_rngs(generators, int(rng.integers(2**62)))
-            return [np.array(values) for values in function(*arguments)]
-
-    return draw
 
 
 class Simulator:
@@ -41,13 +25,12 @@ class Simulator:
                 "it as an observed variable, or use method='profile'."
             )
         self._names = list(density.draws)
-        self._inputs = [density.free[rv.name] for rv in roles.parameters]
-        self._draw = _sampler(self._inputs, list(density.draws.values()))
+        inputs = [density.free[rv.name] for rv in roles.parameters]
+        self._draw = model_function(inputs, list(density.draws.values()), random=True)
 
     def __call__(self, params: Values, rng: np.random.Generator) -> Values:
-        arguments = [np.asarray(params[value.name], value.dtype) for value in self._inputs]
         try:
-            return dict(zip(self._names, self._draw(rng, *arguments), strict=True))
+            return dict(zip(self._names, self._draw(params, rng), strict=True))
         except (NotImplementedError, ValueError, TruncationError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(
@@ -62,12 +45,29 @@ def prior_sampler(
     """Return a function that draws from their priors those of `rvs` that have a proper one."""
     improper = [rv for rv in model.free_RVs if "flat" in str(distribution_name(rv))]
     rvs = [rv for rv in rvs if not depends_on([rv], improper)]
-    draw = _sampler([], [plain(rv) for rv in rvs])
+    draw = model_function([], [plain(rv) for rv in rvs], random=True)
 
     def sample(rng: np.random.Generator) -> Values:
         try:
-            return {rv.name: values for rv, values in zip(rvs, draw(rng), strict=True)}
+            return {rv.name: values for rv, values in zip(rvs, draw({}, rng), strict=True)}
         except (NotImplementedError, ValueError, TruncationError):
             return {}
 
     return sample
+
+
+def predictions(density: Terms, sample: Values, rng: np.random.Generator) -> Values:
+    """Draw the free variables that `sample` lacks, once for each of its draws; NaN on failure."""
+    model, names = density.model, [name for name in density.free if name not in sample]
+    if not names:
+        return {}
+    given = {name: hole for name, hole in density.free.items() if name in sample} | density.data
+    inputs = {model[name]: like(model[name], hole) for name, hole in given.items()}
+    graphs = graph_replace([plain(model[name]) for name in names], inputs, strict=False)
+    function, drawn = model_function(list(given.values()), graphs, random=True), []
+    for draw in each_draw(sample):
+        try:
+            drawn.append(function(draw | density.observed, rng))
+        except (NotImplementedError, ValueError):
+            drawn.append([np.full(density.free[name].type.shape, np.nan) for name in names])
+    return dict(zip(names, map(np.array, zip(*drawn, strict=True)), strict=True))

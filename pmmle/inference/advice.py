@@ -1,13 +1,13 @@
 """The words that go with a verdict: which parameters, the cause, and a remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from pmmle.core.arrays import Values
 from pmmle.core.errors import listing
-from pmmle.core.verdict import BOUNDARY, OK, UNBOUNDED, UNIDENTIFIED, Verdict
-from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.core.variables import Variable, parameters_where
+from pmmle.core.verdict import BOUNDARY, UNBOUNDED, UNIDENTIFIED, Verdict
 
 _EXPLANATIONS = {
     UNBOUNDED: (
@@ -34,35 +34,32 @@ _NOT_CONVERGED = (
 )
 
 
-def advice(likelihood: Likelihood, peak: Peak, verdict: Verdict) -> str:
-    """Return what the user must know about a fit, or nothing when it is sound."""
-    paragraphs = []
-    if not verdict.converged and not _names_where(likelihood, _having(UNBOUNDED, verdict)):
-        paragraphs.append(_NOT_CONVERGED)
-    if not peak.settled:
-        paragraphs.append(
-            f"A higher peak may exist: after {len(peak.starts)} starts, new peaks were still "
+def advice(variables: Sequence[Variable], verdict: Verdict, unsettled: int | None) -> Iterator[str]:
+    """Yield what the user must know. `unsettled` counts the starts, if new peaks still appeared."""
+    troubles = {status: _named(variables, _having(status, verdict)) for status in _EXPLANATIONS}
+    if not verdict.converged and not troubles[UNBOUNDED]:
+        yield _NOT_CONVERGED
+    if unsettled:
+        yield (
+            f"A higher peak may exist: after {unsettled} starts, new peaks were still "
             "appearing. Try more starts=, narrower priors, or initvals= near the answer."
         )
-    for status, explanation in _EXPLANATIONS.items():
-        if names := _names_where(likelihood, _having(status, verdict)):
-            paragraphs.append(f"{status.capitalize()}: {listing(names)}. {explanation}")
-    if spans := list(_flat_top(likelihood, verdict)):
-        names = _names_where(
-            likelihood, {n: np.isfinite(s[0]) for n, s in verdict.flat_top.items()}
-        )
-        paragraphs.append(
-            f"Unidentified: {listing(names)}. The likelihood has a flat top: any value of "
+    for status, names in troubles.items():
+        if names:
+            yield f"{status.capitalize()}: {names}. {_EXPLANATIONS[status]}"
+    if spans := list(_flat_top(variables, verdict)):
+        names = _named(variables, {n: np.isfinite(s[0]) for n, s in verdict.flat_top.items()})
+        yield (
+            f"Unidentified: {names}. The likelihood has a flat top: any value of "
             f"{listing(spans)} is a maximum. The estimate is the middle. Use fit.confint() for "
             "its uncertainty."
         )
-    if verdict.converged and (names := _names_where(likelihood, _lacking(verdict))):
-        paragraphs.append(f"No standard error for {listing(names)}. Use fit.confint() instead.")
-    return "\n".join([*paragraphs, *likelihood.cautions(peak, verdict)])
+    if verdict.converged and (names := _named(variables, verdict.no_error)):
+        yield f"No standard error for {names}. Use fit.confint() instead."
 
 
-def _flat_top(likelihood: Likelihood, verdict: Verdict) -> Iterator[str]:
-    for variable in likelihood.variables:
+def _flat_top(variables: Sequence[Variable], verdict: Verdict) -> Iterator[str]:
+    for variable in variables:
         if variable.role == "parameter" and variable.name in verdict.flat_top:
             lows, highs = verdict.flat_top[variable.name].reshape(2, -1)
             for label, low, high in zip(variable.labels(), lows, highs, strict=True):
@@ -79,20 +76,5 @@ def _having(status: str, verdict: Verdict) -> Values:
     }
 
 
-def _lacking(verdict: Verdict) -> Values:
-    return {name: (verdict.status[name] == OK) & np.isnan(se) for name, se in verdict.se.items()}
-
-
-def _names_where(likelihood: Likelihood, masks: Values) -> list[str]:
-    """Name the masked parameters: as a whole where all their elements are."""
-    names = []
-    for variable in likelihood.variables:
-        hit = np.ravel(masks[variable.name])
-        if variable.role != "parameter" or not hit.any():
-            continue
-        if hit.all():
-            names.append(variable.name)
-        else:
-            labels = variable.labels()
-            names += [labels[index] for index in np.flatnonzero(hit)]
-    return names
+def _named(variables: Sequence[Variable], masks: Values) -> str:
+    return listing(parameters_where(variables, masks))

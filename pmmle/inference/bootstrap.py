@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 
-from pmmle.core.arguments import generator
+from pmmle.core.arguments import generator, whole_number
 from pmmle.core.arrays import Array
-from pmmle.core.errors import FitError, InputError, warn
+from pmmle.core.errors import FitError, warn
 from pmmle.core.executors import Runner
 from pmmle.inference.elements import Elements
 from pmmle.inference.estimate import Estimate
-from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.inference.likelihood import Peak, Simulating, require
 
 MOST_DRAWS = 1_000_000
 # Replicates travel to an executor in batches, since each job carries the data.
@@ -23,44 +22,40 @@ def replicate_estimates(
     estimate: Estimate, chosen: Elements, draws: int, seed: int | None
 ) -> Array:
     """Return the chosen elements' estimates on simulated data, one replicate in each row."""
-    _require_maximum(estimate)
-    job = partial(_estimates, estimate.likelihood, estimate.peak, chosen)
+    job = partial(_estimates, _simulator(estimate), estimate.peak, chosen)
     return _replicate(job, draws, seed, estimate.runner)
 
 
 def replicate_ratios(null: Estimate, full: Estimate, draws: int, seed: int | None) -> Array:
     """Return the likelihood-ratio statistic on data simulated under `null`."""
-    _require_maximum(null)
-    job = partial(_ratio, null.likelihood, null.peak, full.likelihood)
+    job = partial(_ratio, _simulator(null), null.peak, require(full.likelihood, Simulating))
     return _replicate(job, draws, seed, full.runner)[:, 0]
 
 
-def _require_maximum(estimate: Estimate) -> None:
+def _simulator(estimate: Estimate) -> Simulating:
     if not estimate.verdict.converged:
         raise FitError("The bootstrap simulates from a maximum, and this fit has not found one.")
+    return require(estimate.likelihood, Simulating)
 
 
 def _estimates(
-    likelihood: Likelihood, peak: Peak, chosen: Elements, rng: np.random.Generator
+    likelihood: Simulating, peak: Peak, chosen: Elements, rng: np.random.Generator
 ) -> Array:
     replica = likelihood.with_data(likelihood.simulate(peak.params, rng))
     return chosen.pick(replica.solve(rng, near=peak).params).astype(float)
 
 
-def _ratio(null: Likelihood, peak: Peak, full: Likelihood, rng: np.random.Generator) -> Array:
+def _ratio(null: Simulating, peak: Peak, full: Simulating, rng: np.random.Generator) -> Array:
     data = null.simulate(peak.params, rng)
     # A lesser search than the data got would make the statistic look rarer than it is.
     lower, higher = (likelihood.with_data(data).solve(rng) for likelihood in (null, full))
-    if higher.starts and all(start.outcome == "unbounded" for start in higher.starts):
-        raise FitError("the likelihood is unbounded")
-    return np.array([max(2 * (higher.loglik - lower.loglik), 0.0)])
+    return np.maximum([2 * (higher.loglik - lower.loglik)], 0.0)
 
 
 def _replicate(
     job: Callable[[np.random.Generator], Array], draws: int, seed: int | None, runner: Runner
 ) -> Array:
-    if not isinstance(draws, Integral) or not 2 <= draws <= MOST_DRAWS:
-        raise InputError(f"draws must be a whole number from 2 to {MOST_DRAWS:,}, not {draws!r}.")
+    whole_number("draws", draws, 2, MOST_DRAWS)
     # Each replicate has its own generator, so the result does not depend on who runs it.
     rngs = generator(seed).spawn(draws)
     batches = [rngs[first : first + _BATCH] for first in range(0, draws, _BATCH)]

@@ -1,20 +1,23 @@
 """A likelihood with its peak, and all that follows from the two, each computed once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+# A live fit computes on demand what a loaded one holds as fields.
+# mypy: disable-error-code="override"
+
 from functools import cached_property
 
 import numpy as np
 
+from pmmle.core.arguments import one_of
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError, unknown_name, warn
-from pmmle.core.executors import Runner
-from pmmle.core.variables import Variable
-from pmmle.core.verdict import OK, UNBOUNDED, Verdict
+from pmmle.core.errors import InputError
+from pmmle.core.executors import QUIET, Runner
+from pmmle.core.results import Fingerprint, Results
+from pmmle.core.variables import Labelled
+from pmmle.core.verdict import OK, Verdict
 from pmmle.inference.advice import advice
-from pmmle.inference.elements import Elements, select
+from pmmle.inference.elements import Elements
 from pmmle.inference.examination import Examination, examine
-from pmmle.inference.likelihood import Likelihood, Peak
+from pmmle.inference.likelihood import Likelihood, Peak, WithRows, require
 from pmmle.inference.rank import generic_dimension
 from pmmle.optimise.curvature import MOST_COORDINATES
 
@@ -22,18 +25,22 @@ from pmmle.optimise.curvature import MOST_COORDINATES
 MOST_COVARIANCE_ROWS = 20_000
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """What a `Fit` delegates to."""
+class Estimate(Results):
+    """The results of a live fit, with the likelihood that they come from."""
 
-    likelihood: Likelihood
-    peak: Peak
-    runner: Runner = field(default_factory=Runner)
+    def __init__(self, likelihood: Likelihood, peak: Peak, runner: Runner = QUIET) -> None:
+        self.likelihood, self.peak, self.runner = likelihood, peak, runner
+        self.title, self.variables = likelihood.title, likelihood.variables
+        self.n_obs, self.predictor = likelihood.n_obs, likelihood.predictor
+        self.hidden, self.potentials = likelihood.hidden, likelihood.potentials
+        self.params, self.loglik = peak.params, peak.loglik
+        self.starts, self.path = peak.starts, peak.path
+        self.notes = likelihood.notes + peak.notes
 
     @cached_property
     def x(self) -> Array:
         """The peak's coordinates."""
-        return self.likelihood.coordinates(self.peak.params)
+        return self.likelihood.coordinates(self.params)
 
     @cached_property
     def examination(self) -> Examination:
@@ -47,56 +54,48 @@ class Estimate:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """Status and standard errors. Computing them issues the fit's one warning."""
-        verdict = self.likelihood.known_verdict(self.peak) or self.examination.verdict
-        if message := advice(self.likelihood, self.peak, verdict):
-            warn(message)
-        return verdict
+        return self.likelihood.known_verdict(self.peak) or self.examination.verdict
 
     @cached_property
     def advice(self) -> str:
-        """The words of that warning."""
-        return advice(self.likelihood, self.peak, self.verdict)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.likelihood.notes + self.peak.notes
+        words = advice(
+            self.variables, self.verdict, None if self.peak.settled else len(self.starts)
+        )
+        return "\n".join([*words, *self.likelihood.cautions(self.peak, self.verdict)])
 
     @cached_property
-    def unbounded(self) -> bool:
-        if self.verdict.converged:
-            return False
-        return any((status == UNBOUNDED).any() for status in self.verdict.status.values())
-
-    @cached_property
-    def has_finite_top(self) -> bool:
-        """Whether the log-likelihood is the highest there is, be it only reached in a limit."""
-        if self.verdict.converged or self.likelihood.known_verdict(self.peak):
-            return self.verdict.converged
-        return self.examination.shape.finite_limit
-
-    @cached_property
-    def criteria(self) -> dict[str, float]:
-        return self.likelihood.criteria(self.peak, self.n_params)
+    def se(self) -> Values:
+        if not any((status == OK).any() for status in self.verdict.status.values()):
+            return self._where_ok(self.params)
+        return self._where_ok(self.likelihood.known_errors(self.peak) or self.examination.errors)
 
     @cached_property
     def n_params(self) -> int:
         known = self.likelihood.known_dimension()
         if known is not None:
             return known
-        return generic_dimension(self.likelihood, self.examination.shape)
+        return generic_dimension(self.likelihood, self.examination.geometry)
 
     @cached_property
-    def hidden_estimates(self) -> list[tuple[Variable, Array]]:
-        return self.likelihood.hidden_estimates(self.peak)
+    def criteria(self) -> dict[str, float]:
+        if not isinstance(self.likelihood, WithRows):
+            return {}
+        return self.likelihood.criteria(self.peak, self.n_params)
 
-    def select(self, var_names: str | Sequence[str] | None) -> Elements:
-        return select(self.likelihood.variables, var_names)
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return require(self.likelihood, WithRows).fingerprint()
+
+    @cached_property
+    def latent(self) -> Labelled:
+        if not isinstance(self.likelihood, WithRows):
+            return []
+        return self.likelihood.hidden_estimates(self.peak)
 
     def standard_errors(self, method: str) -> Values:
         if method == "observed":
-            return self.verdict.se
-        return self.examination.spread(self._root(method))
+            return self.se
+        return self._where_ok(self.examination.lengths(self._root(method)))
 
     def covariance(self, chosen: Elements, method: str) -> Array:
         """Carry the covariance of the coordinates to `chosen` by the delta method."""
@@ -109,14 +108,17 @@ class Estimate:
         slopes[chosen.pick(self.verdict.status) != OK] = np.nan
         return slopes @ slopes.T
 
+    def _where_ok(self, errors: Values) -> Values:
+        status = self.verdict.status
+        return {name: np.where(status[name] == OK, errors[name], np.nan) for name in status}
+
     def _root(self, method: str) -> Array:
         """Return R such that R R' is the covariance of the coordinates."""
-        if method not in ("observed", "sandwich"):
-            raise unknown_name("method", method, ["observed", "sandwich"])
-        axes = self.examination.shape.axes
-        if method == "observed" or not axes.size:
-            return axes
+        one_of("method", method, ["observed", "sandwich"])
+        geometry = self.examination.geometry
+        if method == "observed" or not geometry.axes.size:
+            return geometry.axes
         # The information is the identity along these axes, so only the filling remains.
-        filling = self.likelihood.score_products(self.examination.shape.x, axes)
+        filling = require(self.likelihood, WithRows).score_products(geometry.x, geometry.axes)
         spreads, turn = np.linalg.eigh(filling)
-        return np.asarray(axes @ turn * np.sqrt(spreads.clip(0)))
+        return np.asarray(geometry.axes @ turn * np.sqrt(spreads.clip(0)))

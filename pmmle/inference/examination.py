@@ -1,26 +1,27 @@
 """What a peak is worth: a status for every element, and standard errors where they are valid."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from pmmle.core.arrays import Array, Values
+from pmmle.core.arrays import Array, Values, quietly
 from pmmle.core.verdict import (
     BOUNDARY,
     FIXED,
     OK,
     STATUS_DTYPE,
     UNBOUNDED,
-    UNCONVERGED,
     UNIDENTIFIED,
     Verdict,
 )
 from pmmle.inference.elements import Elements
 from pmmle.inference.geometry import Geometry, geometry_at
 from pmmle.inference.likelihood import Likelihood, Peak
-from pmmle.optimise.maximiser import Climb, maximise
+from pmmle.optimise.maximiser import maximise
 from pmmle.optimise.steps import Point, visit
 
 # Tangents are taken a few directions at a time, so that per-row variables fit in memory.
@@ -35,42 +36,43 @@ class Examination:
 
     likelihood: Likelihood
     peak: Peak
-    shape: Geometry
-    thorough: bool = True
+    geometry: Geometry
 
     @cached_property
+    @quietly
+    def errors(self) -> Values:
+        return self.lengths(self.geometry.axes)
+
+    @cached_property
+    @quietly
     def verdict(self) -> Verdict:
-        geometry = self.shape
-        status = {
-            name: np.full(np.shape(v), OK, STATUS_DTYPE) for name, v in self.peak.params.items()
-        }
-        spread = self._lengths(geometry.axes)
+        geometry, errors = self.geometry, self.errors
+        status = {name: np.full(np.shape(se), OK, STATUS_DTYPE) for name, se in errors.items()}
         if not geometry.regular:
             self._mark(status)
             self._mark_ties(status)
-        if geometry.converged and self.thorough and (other := self._along_ridge()):
+        if geometry.converged and (other := self._along_ridge()):
             # Where components coincide, each seems determined only for the weights at hand.
-            for name, there in other.verdict.se.items():
-                varies = ~np.isclose(there, spread[name], rtol=0.02, atol=0)
+            for name, there in other.errors.items():
+                varies = ~np.isclose(there, errors[name], rtol=0.02, atol=0)
                 status[name][varies & (status[name] == OK)] = UNIDENTIFIED
         for name, constant in self.likelihood.constants().items():
             status[name][constant] = FIXED
-        pinned = (v.name for v in self.likelihood.variables if v.role == "parameter")
-        for name in () if geometry.infinite else pinned:
+        for name in (v.name for v in self.likelihood.variables if v.role == "parameter"):
             # What no curved direction moves is pinned, by a corner if by nothing else.
-            status[name][(status[name] == OK) & ~(spread[name] > 0)] = BOUNDARY
-        if geometry.infinite:
-            status = {name: np.where(s == OK, UNCONVERGED, s) for name, s in status.items()}
-        se = {name: np.where(status[name] == OK, spread[name], np.nan) for name in status}
-        verdict = Verdict(status, se, geometry.converged, self._flat_top())
-        # Another solver's peak must not lie below the one that was reached from it.
-        is_lower = self.peak.shape is None and geometry.value - self.peak.loglik > 1e-4
-        if geometry.infinite or geometry.finite_limit or (geometry.converged and not is_lower):
+            status[name][(status[name] == OK) & ~(errors[name] > 0)] = BOUNDARY
+        no_error = {name: (status[name] == OK) & np.isnan(se) for name, se in errors.items()}
+        verdict = Verdict(
+            status, geometry.converged, geometry.finite_limit, self._flat_top(), no_error
+        )
+        # A peak that EM found must not lie below the one that was reached from it.
+        is_lower = self.peak.climb is None and geometry.value - self.peak.loglik > 1e-4
+        if geometry.infinite and not geometry.stopped:
             return verdict
-        return verdict.stopped_short()
+        return verdict if verdict.has_finite_top and not is_lower else verdict.stopped_short()
 
     def _flat_top(self) -> Values:
-        ends = [self.likelihood.natural(x) for pair in self.shape.flat for x in pair]
+        ends = [self.likelihood.natural(x) for pair in self.geometry.flat for x in pair]
         spans = {}
         for name in self.peak.params if ends else ():
             low, high = (
@@ -79,9 +81,9 @@ class Examination:
             spans[name] = np.where(np.isclose(low, high, rtol=1e-9, atol=0), np.nan, [low, high])
         return spans
 
-    def _along_ridge(self) -> "Examination | None":
+    def _along_ridge(self) -> Examination | None:
         """Examine an equally high point with other weights, if a straight move leads to one."""
-        likelihood, geometry, space = self.likelihood, self.shape, self.likelihood.space
+        likelihood, geometry, space = self.likelihood, self.geometry, self.likelihood.space
         shares = space.bounded & ~space.scales
         here = Point(geometry.x, geometry.value)
         rng = np.random.default_rng(0)
@@ -95,16 +97,14 @@ class Examination:
         if here.x is geometry.x:
             return None
         other = geometry_at(likelihood, maximise(likelihood, here.x, scale=geometry.scale))
-        return (
-            Examination(likelihood, self.peak, other, thorough=False) if other.converged else None
-        )
+        return Examination(likelihood, self.peak, other) if other.converged else None
 
     def _mark(self, status: Values) -> None:
         """Give each element the status of the worst kind of direction that moves it."""
-        geometry, x = self.shape, self.shape.x
-        inside = self._lengths(geometry.inside)
-        level, running = self._lengths(geometry.level), self._lengths(geometry.running)
-        walls, edges = self._lengths(geometry.walls), self._lengths(geometry.edges)
+        geometry, x = self.geometry, self.geometry.x
+        inside = self.lengths(geometry.inside)
+        level, running = self.lengths(geometry.level), self.lengths(geometry.running)
+        walls, edges = self.lengths(geometry.walls), self.lengths(geometry.edges)
         at_edge = natural_at_edges(self.likelihood, x, geometry.ends)
         near_edge = self.likelihood.natural(_inside_edges(x, geometry.ends))
         for name, marks in status.items():
@@ -120,7 +120,7 @@ class Examination:
 
     def _mark_ties(self, status: Values) -> None:
         """Mark elements that are equal and move together, but part on leaving an edge."""
-        geometry, rng = self.shape, np.random.default_rng(0)
+        geometry, rng = self.geometry, np.random.default_rng(0)
         names = [v.name for v in self.likelihood.variables if v.role == "parameter"]
         if not geometry.edges.size or not names:
             return
@@ -141,20 +141,13 @@ class Examination:
         for name, piece in zip(names, pieces, strict=False):
             status[name][piece.reshape(status[name].shape) & (status[name] == OK)] = BOUNDARY
 
-    def spread(self, root: Array) -> Values:
-        """Return the standard errors that follow from a covariance ``root @ root.T``."""
-        lengths = self._lengths(root)
-        return {
-            name: np.where(np.isnan(self.verdict.se[name]), np.nan, lengths[name])
-            for name in lengths
-        }
-
     def slopes(self, directions: Array, chosen: Elements) -> Array:
         """Return the derivatives of the chosen elements along `directions`."""
         parts = [chosen.pick(tangents, trailing=1) for tangents in self._tangents(directions)]
         return np.hstack([np.empty((len(chosen.labels), 0)), *parts])
 
-    def _lengths(self, directions: Array) -> Values:
+    def lengths(self, directions: Array) -> Values:
+        """Return how far `directions` move each element: its standard error, given axes."""
         squares = {name: np.zeros(np.shape(value)) for name, value in self.peak.params.items()}
         for tangents in self._tangents(directions):
             for name in squares:
@@ -165,16 +158,14 @@ class Examination:
         cells = sum(np.size(value) for value in self.peak.params.values())
         width = max(1, _CELLS_AT_ONCE // max(cells, 1))
         for first in range(0, directions.shape[1], width):
-            yield self.likelihood.tangents(self.shape.x, directions[:, first : first + width])
+            yield self.likelihood.tangents(self.geometry.x, directions[:, first : first + width])
 
 
+@quietly
 def examine(likelihood: Likelihood, peak: Peak) -> Examination:
-    """Survey the peak, whichever solver found it."""
-    climb: Climb = peak.shape or maximise(likelihood, likelihood.coordinates(peak.params))
-    with np.errstate(all="ignore"):
-        examination = Examination(likelihood, peak, geometry_at(likelihood, climb))
-        _ = examination.verdict
-    return examination
+    """Examine a peak, whichever solver found it."""
+    climb = peak.climb or maximise(likelihood, likelihood.coordinates(peak.params))
+    return Examination(likelihood, peak, geometry_at(likelihood, climb))
 
 
 def natural_at_edges(likelihood: Likelihood, x: Array, ends: Array) -> Values:

@@ -7,11 +7,10 @@ import numpy as np
 from pmmle.core.arrays import Array
 from pmmle.core.errors import InputError
 from pmmle.core.objective import Objective
-from pmmle.inference.likelihood import Likelihood
+from pmmle.inference.likelihood import Likelihood, WithRows, require
 from pmmle.optimise.curvature import LEVEL, information, reach
-from pmmle.optimise.escapes import jitter
 from pmmle.optimise.maximiser import Climb, Frame
-from pmmle.optimise.steps import FARTHEST, Point, holding, visit
+from pmmle.optimise.steps import holding, visit
 
 # A rise or fall in the log-likelihood that is beyond doubt.
 _CLEAR = 1e-5
@@ -31,8 +30,8 @@ class Geometry:
         Where the likelihood is level, rises for ever, becomes impossible, or meets a constraint.
     flat : tuple of pairs of arrays
         The ends of the level directions that are only a flat top.
-    infinite : bool
-        Whether the likelihood itself runs to infinity.
+    infinite, stopped : bool
+        Whether the likelihood itself runs to infinity, and whether the climb gave up.
     kinked : bool
         Whether corners are all that is irregular here, so that `axes` span every direction.
     finite_limit : bool
@@ -52,6 +51,7 @@ class Geometry:
     edges: Array
     flat: tuple[tuple[Array, Array], ...]
     infinite: bool
+    stopped: bool
     kinked: bool
     converged: bool
     finite_limit: bool
@@ -73,9 +73,7 @@ def geometry_at(likelihood: Likelihood, climb: Climb) -> Geometry:
     level = _units(curvature.scale, curvature.inert & ~closed & ~endless)
     axes, walls = np.empty((space.size, 0)), _units(curvature.scale, climb.walled)
 
-    if climb.outcome == "unbounded":
-        running = np.hstack([running, _units(curvature.scale, _collapsed(likelihood, climb))])
-    elif climb.outcome == "drifting":
+    if climb.outcome == "drifting":
         axes, irregular = _split(likelihood, climb)
         running, level = (
             np.hstack([running, _drift(likelihood, climb)]),
@@ -94,6 +92,8 @@ def geometry_at(likelihood: Likelihood, climb: Climb) -> Geometry:
     if (closed.any() or running.size) and axes.size and not climb.kinked.any():
         steep = _steep(likelihood, climb, axes.any(axis=1) & ~running.any(axis=1))
         axes, walls = holding(axes, steep), _units(curvature.scale, climb.walled | steep)
+    infinite = np.full(space.size, climb.outcome == "unbounded") | climb.infinite
+    running = np.hstack([running, _units(curvature.scale, infinite)])
     for low, high in climb.flat:
         way = (high - low)[:, None] / np.linalg.norm((high - low) / curvature.scale)
         if (
@@ -115,9 +115,12 @@ def geometry_at(likelihood: Likelihood, climb: Climb) -> Geometry:
         edges=_units(curvature.scale, closed),
         flat=climb.flat,
         kinked=bool(climb.kinked.any()) and axes.shape[1] == space.dimension,
-        infinite=climb.outcome == "unbounded",
+        infinite=bool(infinite.any()),
+        stopped=climb.outcome == "stopped",
         converged=climb.outcome == "converged" and not running.size,
-        finite_limit=climb.outcome in ("converged", "drifting") and bool(running.size),
+        finite_limit=climb.outcome in ("converged", "drifting")
+        and running.size > 0
+        and not infinite.any(),
         shortfall=climb.doubt,
         scale=curvature.scale,
         frame=climb.frame() and Frame(axes, curvature.scale, ends),
@@ -234,29 +237,14 @@ def _drift(objective: Objective, climb: Climb) -> Array:
     )
 
 
-def _collapsed(objective: Objective, climb: Climb) -> Array:
-    """Find the coordinates that take the likelihood to infinity."""
-    space, x = objective.space, climb.x
-    bounded = space.bounded
-    blamed = bounded & (np.abs(x) >= FARTHEST) & (climb.gradient * np.sign(x) > 0.1)
-    if blamed.any():
-        return np.asarray(blamed)
-    noise = jitter(objective, Point(x, climb.value))
-    for index in np.flatnonzero(bounded):
-        # Widening the spread that collapsed makes the last digits harmless again.
-        calmer = x.copy()
-        calmer[index] -= 5 * np.sign(x[index]) if space.ceiling[index] else -5
-        blamed[index] = jitter(objective, visit(objective, calmer)) < noise / 100
-    blamed = blamed if blamed.any() else climb.walled
-    return np.asarray(blamed if blamed.any() else bounded if bounded.any() else ~bounded)
-
-
 def _axes_from_scores(likelihood: Likelihood, climb: Climb) -> Array | None:
     """Take the information from the spread of the rows' scores, since a kink has no curvature."""
-    free = likelihood.space.movable(climb.x) & ~climb.walled & ~climb.curvature.inert
+    free = (
+        likelihood.space.movable(climb.x) & ~climb.walled & ~climb.curvature.inert & ~climb.infinite
+    )
     units = _units(climb.curvature.scale, free)
     try:
-        products = likelihood.score_products(climb.x, units)
+        products = require(likelihood, WithRows).score_products(climb.x, units)
     except InputError:
         return None
     # A smooth coordinate does have a curvature, which a few rows give far better than their scores.

@@ -4,16 +4,17 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from statistics import NormalDist
 
 import numpy as np
 
+from pmmle.core.arguments import one_of, probability, whole_number
 from pmmle.core.arrays import Array
-from pmmle.core.errors import FitError, InputError, listing, unknown_name, warn
+from pmmle.core.errors import FitError, InputError, listing, warn
+from pmmle.core.results import Results, kept
 from pmmle.core.verdict import FIXED, OK
 from pmmle.inference.bootstrap import replicate_estimates
-from pmmle.inference.elements import Elements
+from pmmle.inference.elements import Elements, select
 from pmmle.inference.estimate import Estimate
 from pmmle.inference.examination import natural_at_edges
 from pmmle.inference.geometry import Geometry, geometry_at
@@ -22,67 +23,64 @@ from pmmle.inference.limits import Limit
 from pmmle.inference.profile import Element, ProfilePoint, Profiler
 from pmmle.optimise.maximiser import maximise
 
-_METHODS = ("profile", "wald", "sandwich", "bootstrap")
 # A point of a profile that is this much above the fit belongs to another peak.
 _HIGHER = 1e-3
 
 
 def confidence_limits(
-    estimate: Estimate, chosen: Elements, prob: float, method: str, draws: int, seed: int | None
+    results: Results,
+    estimate: Estimate | None,
+    chosen: Elements,
+    prob: float,
+    method: str,
+    draws: int,
+    seed: int | None,
 ) -> Array:
-    """Return a lower and an upper limit for each chosen element."""
-    if method not in _METHODS:
-        raise unknown_name("method", method, _METHODS)
-    quantile = _quantile(prob)
-    values, status = chosen.pick(estimate.peak.params), chosen.pick(estimate.verdict.status)
-    limits = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1)
-    variables = estimate.likelihood.variables
+    """Return a lower and an upper limit for each chosen element. Wald's need no live `estimate`."""
+    one_of("method", method, ["profile", "wald", "sandwich", "bootstrap"])
+    quantile, owners = _quantile(prob), chosen.owners(results.variables)
+    values, status = chosen.pick(results.params), chosen.pick(results.verdict.status)
+    limits, ok = np.where(status == FIXED, values, np.nan)[:, None].repeat(2, axis=1), status == OK
     if method == "profile":
-        is_real = {
-            n: np.full(np.shape(v), np.asarray(v).dtype.kind == "f")
-            for n, v in estimate.peak.params.items()
-        }
-        free = (status != FIXED) & chosen.pick(is_real).astype(bool)
+        is_real = [np.asarray(results.params[v.name]).dtype.kind == "f" for v in owners]
+        free = (status != FIXED) & np.array(is_real, dtype=bool)
         elements = list(itertools.compress(chosen.each(), free))
-        limits[free] = _profile_limits(estimate, elements, prob)
-        if estimate.has_finite_top and (lost := free & np.isnan(limits).any(axis=1)).any():
-            warn(
-                f"A limit of {listing(itertools.compress(chosen.labels, lost))} is NaN: on the way "
-                "to it, the likelihood became infinite or could not be maximised over the other "
-                "parameters. See fit.profile."
-            )
+        if elements and results.verdict.has_finite_top:
+            limits[free] = _profile_limits(kept(estimate), elements, prob)
+            if (lost := free & np.isnan(limits).any(axis=1)).any():
+                warn(
+                    f"A limit of {listing(itertools.compress(chosen.labels, lost))} is NaN: on the "
+                    "way to it, the likelihood became infinite or could not be maximised over the "
+                    "other parameters. See fit.profile."
+                )
     elif method == "bootstrap":
         # Replicates drawn on a boundary or a ridge say nothing about that element's spread.
-        replicates = replicate_estimates(estimate, chosen, draws, seed)
-        replicates = chosen.near(variables, replicates, values)[:, status == OK]
-        limits[status == OK] = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0).T
+        replicates = replicate_estimates(kept(estimate), chosen, draws, seed)
+        replicates = chosen.near(results.variables, replicates, values)[:, ok]
+        limits[ok] = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0).T
     else:
-        se = chosen.pick(estimate.standard_errors("observed" if method == "wald" else method))
-        limits[status == OK] = (values[:, None] + np.outer(se, [-quantile, quantile]))[status == OK]
+        se = chosen.pick(results.se if method == "wald" else kept(estimate).standard_errors(method))
+        limits[ok] = (values[:, None] + np.outer(se, [-quantile, quantile]))[ok]
     # An angle about which the data say too little may lie anywhere on the circle.
-    reach = np.array([variable.turn / 2 for variable in chosen.owners(variables)])
+    reach = np.array([variable.turn / 2 for variable in owners])
     angles = np.isfinite(reach)
     limits[angles] = limits[angles].clip(
         *(values[angles, None] + k * reach[angles, None] for k in (-1, 1))
     )
-    integers = np.array([variable.is_integer for variable in chosen.owners(variables)], dtype=bool)
+    integers = np.array([variable.is_integer for variable in owners], dtype=bool)
     limits[integers] = np.c_[np.ceil(limits[:, 0] - 1e-6), np.floor(limits[:, 1] + 1e-6)][integers]
     return limits
 
 
 def _quantile(prob: float) -> float:
-    if not isinstance(prob, Real) or not 0 < prob < 1:
-        raise InputError(f"prob must lie between 0 and 1, as 0.95 does, not {prob!r}.")
-    return NormalDist().inv_cdf((1 + prob) / 2)
+    return NormalDist().inv_cdf((1 + probability(prob)) / 2)
 
 
 def _profile_limits(estimate: Estimate, elements: Sequence[Element], prob: float) -> Array:
-    if not elements or not estimate.has_finite_top:
-        return np.full((len(elements), 2), np.nan)
-    likelihood, geometry = estimate.likelihood, estimate.examination.shape
+    likelihood, geometry = estimate.likelihood, estimate.examination.geometry
     # The best whole number lies a little below the peak of the smooth likelihood through it.
     rounded = any(variable.is_integer for variable in likelihood.variables)
-    below = geometry.value - estimate.peak.loglik if rounded else 0.0
+    below = geometry.value - estimate.loglik if rounded else 0.0
     for _ in range(3):
         job = partial(_both_limits, likelihood, geometry, estimate.peak.rivals, prob, below)
         results = estimate.runner.map(job, elements, "Profiling")
@@ -121,7 +119,7 @@ def _report_higher(estimate: Estimate, rest: ProfilePoint) -> Geometry:
     )
     warn(
         f"Profiling found a higher peak, so this fit is not the maximum: loglik {climb.value:.6g} "
-        f"against {estimate.peak.loglik:.6g}. Intervals and deviances refer to the higher peak. "
+        f"against {estimate.loglik:.6g}. Intervals and deviances refer to the higher peak. "
         f"Fit again with more starts=, or with initvals={{{where}}}."
     )
     with np.errstate(all="ignore"):
@@ -132,7 +130,7 @@ def profile_grid(
     estimate: Estimate, labels: Sequence[str], points: int | None, prob: float
 ) -> Array:
     """Return rows of the elements' values, the profile log-likelihood and its deviance."""
-    chosen = estimate.select(labels)
+    chosen = select(estimate.variables, labels)
     if len(chosen.labels) != len(labels) or len(set(chosen.labels)) != len(labels):
         raise InputError(
             f"A profile is of one element, or of two different ones, but {listing(labels)} means "
@@ -140,13 +138,11 @@ def profile_grid(
         )
     if (chosen.pick(estimate.verdict.status) == FIXED).any():
         raise InputError(f"There is no profile along {listing(labels)}: a value is fixed.")
-    if points is not None and (not isinstance(points, Integral) or not 3 <= points <= 1000):
-        raise InputError(f"points must be a whole number from 3 to 1000, not {points!r}.")
-    if not estimate.has_finite_top:
+    if not estimate.verdict.has_finite_top:
         raise FitError("The fit has no finite maximum to profile around. See fit.status.")
 
-    likelihood, geometry = estimate.likelihood, estimate.examination.shape
-    count = points or (41 if len(labels) == 1 else 15)
+    likelihood, geometry = estimate.likelihood, estimate.examination.geometry
+    count = (41, 15)[len(labels) - 1] if points is None else whole_number("points", points, 3, 1000)
     axes = [
         _axis(Profiler(likelihood, geometry, [e]), _quantile(prob), count) for e in chosen.each()
     ]

@@ -1,4 +1,4 @@
-"""The one interface that inference sees. PyMC models and families both supply it."""
+"""What inference sees of a model or a family: one small likelihood, and two optional protocols."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import numpy as np
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.core.objective import Objective
-from pmmle.core.variables import Variable
+from pmmle.core.results import Fingerprint, Predictor, Start
+from pmmle.core.variables import Labelled, Variable
 from pmmle.core.verdict import Verdict
-from pmmle.optimise.multistart import Start
+from pmmle.optimise.maximiser import Climb
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Peak:
         Every variable on its natural scale, exactly on a boundary where it lies on one.
     path : array, optional
         The log-likelihood at each iteration of the winning run.
-    shape : optional
-        What the generic maximiser measured at the point, so that it is not measured again.
+    climb : Climb, optional
+        What Newton's method measured at the point, if that is what found it.
     rivals : tuple of arrays
         The coordinates of other peaks that are nearly as high.
     settled : bool
@@ -40,28 +41,39 @@ class Peak:
     loglik: float
     starts: tuple[Start, ...] = ()
     path: Array | None = None
-    shape: Any = None
+    climb: Climb | None = None
     rivals: tuple[Array, ...] = ()
     settled: bool = True
     notes: tuple[str, ...] = ()
 
 
 class Likelihood(Objective):
-    """A model together with its data. It is immutable and can be pickled."""
+    """A log-likelihood of coordinates, and the map from these to named variables.
 
+    It is immutable and can be pickled. The methods that are not abstract let theory spare
+    inference some work.
+
+    Attributes
+    ----------
+    title, notes
+        What was fitted, in a few words, and remarks that every display of the fit repeats.
+    hidden, potentials : names
+        The hidden variables that were summed or integrated out, and the potentials counted.
+    latent_sizes : tuple of int
+        The number of random effects, then of the components in each mixture. A test between two
+        fits that differ in these is not chi-squared.
+    predictor : Predictor, optional
+        What gives the density of new rows.
+    """
+
+    title: str
     variables: tuple[Variable, ...]
     n_obs: float
-
-    #: What was fitted, in a few words, and remarks that every display of the fit repeats.
-    title: str
     notes: tuple[str, ...] = ()
-
-    #: The relative error of the gradient: rounding, unless it rests on differences.
-    gradient_error: float = 1e-11
-
-    #: The hidden variables that were summed or integrated out, and the potentials counted.
     hidden: tuple[str, ...] = ()
     potentials: tuple[str, ...] = ()
+    latent_sizes: tuple[int, ...] = (0,)
+    predictor: Predictor | None = None
 
     @abstractmethod
     def natural(self, x: Array) -> Values:
@@ -69,38 +81,11 @@ class Likelihood(Objective):
 
     @abstractmethod
     def coordinates(self, params: Values) -> Array:
-        """Invert `natural`. The result is finite: a value on an edge lies `EDGE` or more out."""
+        """Invert `natural`. The result is finite: a value on an edge lies far out."""
 
     @abstractmethod
     def tangents(self, x: Array, directions: Array) -> Values:
         """Differentiate `natural` along `directions` (size × k); the last axis has length k."""
-
-    @abstractmethod
-    def score_products(self, x: Array, directions: Array) -> Array:
-        """Sum over rows the outer products of their scores along `directions` (k × k)."""
-
-    @abstractmethod
-    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        """Search as the fit itself did, or climb from `near`, and keep its order of components."""
-
-    @abstractmethod
-    def simulate(self, params: Values, rng: np.random.Generator) -> Any:
-        """Draw a data set like the observed one, in the form that users get."""
-
-    @abstractmethod
-    def with_data(self, simulated: Any) -> Likelihood:
-        """Return the same model on what `simulate` drew, here or in a model of the same data."""
-
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """Digest the observed values, so that fits of different data can be told apart.
-
-        Several digests, from coarse to fine, are joined by slashes.
-        """
-
-    def checksum(self) -> float | None:
-        """Sum the squares of the observed numbers, which a family and a model can both do."""
-        return None
 
     def element(self, x: Array, name: str, index: int) -> tuple[float, Array]:
         """Return one element of a variable, by its flat index, and that element's gradient."""
@@ -112,43 +97,78 @@ class Likelihood(Objective):
         return {}
 
     def known_verdict(self, peak: Peak) -> Verdict | None:
-        """Return the verdict where formulas give it, which spares a Hessian."""
+        """Return the verdict where it takes no Hessian."""
+        return None
+
+    def known_errors(self, peak: Peak) -> Values | None:
+        """Return the standard errors where they take no Hessian."""
         return None
 
     def known_dimension(self) -> int | None:
-        """Return the number of parameters where theory gives it, which spares a rank."""
+        """Return the number of parameters where it takes no rank."""
         return None
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
         """Return sentences particular to this model, to end the fit's warning or to raise one."""
         return []
 
-    def is_edge_of_data(self, beyond: Array) -> bool:
-        """Say whether impossible coordinates are so because of some rows, not of a constraint."""
-        return False
 
-    def has_inside(self, null: Likelihood) -> bool:
-        """Say whether `null` lies in this model's regular interior, as chi-squared requires."""
-        return True
+class WithRows(Likelihood):
+    """A likelihood that has its rows, not just their statistics."""
+
+    @abstractmethod
+    def score_products(self, x: Array, directions: Array) -> Array:
+        """Sum over rows the outer products of their scores along `directions` (k × k)."""
+
+    @abstractmethod
+    def fingerprint(self) -> Fingerprint:
+        """Digest the observed values, so that fits of different data can be told apart."""
+
+    @abstractmethod
+    def hidden_estimates(self, peak: Peak, most: float = np.inf) -> Labelled:
+        """Return the posterior probabilities or the conditional modes of the hidden variables.
+
+        Raises `InputError` for a table of responsibilities with more than `most` cells.
+        """
 
     def criteria(self, peak: Peak, n_params: int) -> dict[str, float]:
         """Return further measures of fit: ``icl``, ``entropy``, ``g2``, ``chi2``, ``df_resid``."""
         return {}
 
-    def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
-        """Return the posterior probabilities or conditional modes of the hidden variables."""
+    def is_edge_of_data(self, beyond: Array) -> bool:
+        """Say whether impossible coordinates are so because of some rows, not of a constraint."""
+        return False
+
+
+class Simulating(WithRows):
+    """A likelihood that can draw data, and be fitted to them."""
+
+    @abstractmethod
+    def simulate(self, params: Values, rng: np.random.Generator) -> Any:
+        """Draw a data set like the observed one, in the form that users get."""
+
+    @abstractmethod
+    def with_data(self, simulated: Any) -> Simulating:
+        """Return the same model on what `simulate` drew, here or in a model of the same data."""
+
+    @abstractmethod
+    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
+        """Search as the fit itself did, or climb from `near`, and keep its order of components."""
+
+    def observed_data(self) -> Labelled:
+        """Return the observed variables, for a tree that ArviZ reads."""
         return []
 
-    def logpdf(self, params: Values, data: Any) -> Array:
-        """Return the log density of each new row."""
-        raise InputError(
-            "logpdf needs the fit of a family. For a PyMC model, use pm.set_data and "
-            "pm.compute_log_likelihood on fit.to_datatree()."
-        )
+    def predictions(self, sample: Values, rng: np.random.Generator) -> Labelled:
+        """Draw the hidden variables on which no data depend, once for each draw in `sample`."""
+        return []
 
-    def memberships(self, params: Values, data: Any) -> Array:
-        """Return each new row's probability of belonging to each component."""
+
+def require[P: WithRows](likelihood: Likelihood, protocol: type[P]) -> P:
+    """Return a likelihood that has an optional protocol, and refuse one that lacks it."""
+    if not isinstance(likelihood, protocol):
         raise InputError(
-            "predict and predict_proba need the fit of a pmmle.Mixture. For the hidden variables "
-            "of a PyMC model, see fit.latent."
+            "This needs the rows, and the fit of a classifier's class has not kept them. Fit the "
+            "class by itself: pmmle.fit(family, X[y == label])."
         )
+    return likelihood

@@ -1,43 +1,29 @@
 """Whether a smaller model lies inside a larger one or on its edge, where chi-squared fails."""
 
-import math
-
 import numpy as np
 
 from pmmle.core.arrays import quietly
 from pmmle.core.verdict import FIXED
 from pmmle.inference.estimate import Estimate
-from pmmle.inference.likelihood import Likelihood
 from pmmle.optimise.curvature import SATURATED
+from pmmle.optimise.maximiser import Climb
 from pmmle.optimise.steps import bfgs, holding, visit
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100
 
 
-def same_data(one: Likelihood, other: Likelihood) -> bool:
-    """Compare the digests that two fingerprints both have."""
-    ours, theirs = one.fingerprint().split("/"), other.fingerprint().split("/")
-    if (len(ours) > 1) != (len(theirs) > 1):
-        # A family codes its labels and folds its rows, so its digest is of no use beside a model's.
-        mine, yours = one.checksum(), other.checksum()
-        if mine is None or yours is None:
-            return one.n_obs == other.n_obs
-        return math.isclose(mine, yours, rel_tol=1e-6)
-    return all(left == right for left, right in zip(ours, theirs, strict=False))
-
-
 @quietly
 def is_regular(null: Estimate, full: Estimate) -> bool:
     """Say whether the likelihood ratio of the two has its textbook distribution."""
-    if not full.likelihood.has_inside(null.likelihood) or _lies_on_an_edge(null, full):
+    if full.likelihood.latent_sizes != null.likelihood.latent_sizes or _lies_on_an_edge(null, full):
         return False
-    if full.peak.shape is None:
+    if (climb := full.peak.climb) is None:  # Formulas and EM serve only smooth likelihoods.
         return True
     # At an edge that the data set, the deviance has more degrees of freedom.
-    if full.examination.shape.walls.size:
+    if full.examination.geometry.walls.size:
         return False
-    return full.n_params == null.n_params + 1 or not _loses_a_parameter(null, full)
+    return full.n_params == null.n_params + 1 or not _loses_a_parameter(null, full, climb)
 
 
 def _lies_on_an_edge(null: Estimate, full: Estimate) -> bool:
@@ -66,12 +52,12 @@ def _lies_on_an_edge(null: Estimate, full: Estimate) -> bool:
     return False
 
 
-def _loses_a_parameter(null: Estimate, full: Estimate) -> bool:
+def _loses_a_parameter(null: Estimate, full: Estimate, climb: Climb) -> bool:
     """Say whether some parameter means nothing under the null: a bump's place, at height 0.
 
     Wherever such a parameter is held, the larger model still fits as well as the null.
     """
-    likelihood, climb, geometry = full.likelihood, full.peak.shape, full.examination.shape
+    likelihood, geometry = full.likelihood, full.examination.geometry
     space, floor = likelihood.space, null.peak.loglik - 0.05
     errors = np.linalg.norm(geometry.axes, axis=1)
     # An ordinary parameter has fallen far below the null at this distance.

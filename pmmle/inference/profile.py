@@ -15,7 +15,7 @@ from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective
 from pmmle.inference.examination import natural_at_edges
 from pmmle.inference.geometry import Geometry
-from pmmle.inference.likelihood import Likelihood
+from pmmle.inference.likelihood import Likelihood, WithRows
 from pmmle.optimise.escapes import walk
 from pmmle.optimise.maximiser import Effort, Frame, maximise, quick_climb
 from pmmle.optimise.steps import Point, bfgs, visit
@@ -190,4 +190,5 @@ class Profiler:
         if np.linalg.norm(row @ geometry.inside) > 1e-6 * np.linalg.norm(row @ walls):
             return False
         beyond = (geometry.x + side * wall for wall in walls.T for side in (-1e-3, 1e-3))
-        return any(map(self.likelihood.is_edge_of_data, beyond))
+        rows = self.likelihood
+        return isinstance(rows, WithRows) and any(map(rows.is_edge_of_data, beyond))

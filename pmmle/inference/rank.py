@@ -5,7 +5,7 @@ import numpy as np
 from pmmle.core.arrays import Array
 from pmmle.core.errors import InputError
 from pmmle.inference.geometry import Geometry
-from pmmle.inference.likelihood import Likelihood
+from pmmle.inference.likelihood import Likelihood, Simulating, require
 
 
 def generic_dimension(likelihood: Likelihood, geometry: Geometry) -> int:
@@ -18,7 +18,7 @@ def generic_dimension(likelihood: Likelihood, geometry: Geometry) -> int:
     with np.errstate(all="ignore"):
         x = _generic_point(likelihood, geometry)
         try:
-            rank = None if x is None else _rank_of_scores(likelihood, x)
+            rank = None if x is None else _rank_of_scores(require(likelihood, Simulating), x)
         except InputError:
             rank = None
     # Nothing can be simulated from a potential: then what is level here counts as redundant.
@@ -41,7 +41,7 @@ def _generic_point(likelihood: Likelihood, geometry: Geometry) -> Array | None:
     centre[logits | geometry.edges.any(axis=1)] = 0.0
     # One row's worth of uncertainty is a large move in any units.
     directions = np.hstack([geometry.inside, geometry.level])
-    spread = np.linalg.norm(directions, axis=1) * np.sqrt(max(likelihood.n_obs, 1.0)) / 2
+    spread = np.linalg.norm(directions, axis=1) * np.sqrt(np.fmax(likelihood.n_obs, 1.0)) / 2
     spread = np.where(geometry.running.any(axis=1), np.abs(geometry.x) / 50, spread)
     spread = np.where(logits, 1.0, np.where(space.scales, 0.5, spread))
     for shrink in 1.0, 1.0, 0.3, 0.1, 0.01:
@@ -51,7 +51,7 @@ def _generic_point(likelihood: Likelihood, geometry: Geometry) -> Array | None:
     return None
 
 
-def _rank_of_scores(likelihood: Likelihood, x: Array) -> int | None:
+def _rank_of_scores(likelihood: Simulating, x: Array) -> int | None:
     """Draw data at `x` until their gradients, which span what can be identified, add no more."""
     rng, params, space = np.random.default_rng(0), likelihood.natural(x), likelihood.space
     scores: list[Array] = []

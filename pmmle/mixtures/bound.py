@@ -8,29 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.core.arguments import refuse_if_huge
-from pmmle.core.arrays import Array, Values, flat_stack, quietly
-from pmmle.core.errors import FitError, InputError, unknown_name
+from pmmle.core.arguments import names_in, refuse_if_huge
+from pmmle.core.arrays import Array, Values, quietly
+from pmmle.core.errors import FitError, InputError
 from pmmle.core.objective import Space
 from pmmle.core.variables import Variable
-from pmmle.data import Block, Data, Schema, read_new
-from pmmle.families.base.density import Density, Scorer
+from pmmle.data import Block, Data, Schema, Scorer, read_new
 from pmmle.families.base.domains import Simplexes
-from pmmle.families.base.family import Family
 from pmmle.families.base.parameter import Parameter
-from pmmle.families.kernels import loops
-from pmmle.mixtures.mixture import Mixture
-
-# The logarithm of the smallest normal float.
-UNDERFLOW = -708.0
+from pmmle.families.densities.density import Density
+from pmmle.families.densities.family import Family
+from pmmle.mixtures.bayes_rule import BayesRule
+from pmmle.mixtures.degeneracy import collapses
+from pmmle.mixtures.mixture import Mixture, as_mixture
+from pmmle.mixtures.structures import FreeWeights, KnownLabels, Structure, bayes_in_place
 
 
 def resolve_shared(density: Density[Any], shared: Collection[str]) -> frozenset[str]:
     """Return the names of the parameters that `shared` means: by name, or all of one kind."""
     known = {word: None for each in density.parameters for word in (each.kind, each.name)}
-    for name in shared:
-        if name not in known:
-            raise unknown_name("shared", name, known)
+    names_in(shared, "shared", known)
     return frozenset(p.name for p in density.parameters if p.name in shared or p.kind in shared)
 
 
@@ -41,24 +38,42 @@ class BoundFamily:
     axis and the weights ``w``; `publish` and `adopt` convert to and from what users see.
     """
 
-    def __init__(self, family: Family, schema: Schema) -> None:
-        self.family, self.schema = family, schema
-        self.density = family.bind(schema)
-        self.mixed = isinstance(family, Mixture)
-        self.n_components = count = family.n_components if isinstance(family, Mixture) else 1
-        self.shared = resolve_shared(self.density, getattr(family, "shared", ()))
+    def __init__(
+        self,
+        family: Family,
+        schema: Schema,
+        density: Density[Any],
+        structure: Structure,
+        shared: Collection[str],
+    ) -> None:
+        self.family, self.schema, self.density, self.structure = family, schema, density, structure
+        self.n_components = count = structure.n_components
+        self.mixed = isinstance(family, Mixture) or count > 1
+        self.shared = frozenset(shared) & {each.name for each in density.parameters}
         self.lead = {"component": range(count)} if self.mixed else {}
-        self.simplex = Simplexes([count])
-        self.weights = Parameter("w", "w", self.simplex, {"component": range(count)})
-        self.free = [each for each in self.density.parameters if each.known is None]
-        if count > 1 and all(each.name in self.shared for each in self.free):
+        self.weights = Parameter("w", "w", Simplexes([count]), {"component": range(count)})
+        self.free = [each for each in density.parameters if each.known is None]
+        is_hidden = count > 1 and not isinstance(structure, KnownLabels)
+        if is_hidden and all(each.name in self.shared for each in self.free):
             raise InputError(
                 f"In {family!r} every parameter is known or shared, so the components cannot "
                 "differ. Leave one free, or fit the family without a Mixture."
             )
-        for each in self.density.parameters:
+        for each in density.parameters:
             size = count * float(np.prod(each.shape))
             refuse_if_huge(size, f"{each.name} of {count:,} components", "Use fewer of them.")
+
+    @classmethod
+    def of(cls, family: Family, schema: Schema) -> BoundFamily:
+        """Bind a family as a user wrote it."""
+        mixture, density = as_mixture(family), family.bind(schema)
+        return cls(
+            family,
+            schema,
+            density,
+            FreeWeights(mixture.n_components),
+            resolve_shared(density, mixture.shared),
+        )
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -150,20 +165,25 @@ class BoundFamily:
 
     def is_degenerate(self, params: Values) -> bool:
         """Say whether the likelihood is infinite at these internal parameters."""
-        return any(
-            not each.domain.attainable and each.domain.on_edge(params[each.name]).any()
-            for each in self.free
-        )
+        return any(collapses(self.density, params))
+
+    def constants(self) -> Values:
+        """Mask the elements that are known, or are 0 by the family's form."""
+        count = self.n_components
+        masks = {"w": np.full(count, count == 1)}
+        for each in self.density.parameters:
+            masks[each.name] = np.full((count, *each.domain.shape), each.known is not None)
+        return self.publish(masks, True)
 
     def logpdf(self, public: Values, data: Any) -> Any:
         """Return the log density of each new row."""
         return self.row_densities(self.usable(public), read_new(self.schema, data))
 
-    def memberships(self, public: Values, data: Any) -> Any:
+    def responsibilities(self, public: Values, data: Any) -> Any:
         """Return each new row's probability of belonging to each component."""
         if not self.mixed:
             raise InputError(f"predict needs the fit of a Mixture, not of {self.family!r}.")
-        return self.row_memberships(self.usable(public), read_new(self.schema, data))
+        return self.row_responsibilities(self.usable(public), read_new(self.schema, data))
 
     def usable(self, public: Values) -> Values:
         """Adopt a fit's parameters, and refuse them if they give no density."""
@@ -181,40 +201,24 @@ class BoundFamily:
         return data.map(job, self.n_components, self.density.least_rows // 8)
 
     @quietly
-    def row_memberships(self, params: Values, data: Data) -> Any:
-        """Return each checked row's memberships (rows × components), given internal parameters."""
-        scorer, nearby = self.density.scorer(params), dict(params)
-        for each in self.free:
-            if each.domain.attainable:
-                roots = each.domain.roots(params[each.name], 0.0)
-                nearby[each.name] = each.domain.from_roots(roots, 2.0**-50)
-        job = partial(_row_memberships, scorer, self.density.scorer(nearby), params["w"])
-        return data.map(job, self.n_components, self.density.least_rows // 8)
+    def row_responsibilities(self, params: Values, data: Data) -> Any:
+        """Return checked rows' responsibilities (rows × components) at internal parameters."""
+        rule = BayesRule(
+            self.density.scorer(params), np.log(params["w"]), partial(self._off_edges, params)
+        )
+        return data.map(rule.responsibilities, self.n_components, self.density.least_rows // 8)
 
-
-def share_out(logs: Array, w: Array, weights: Array, cutoff: float = UNDERFLOW) -> Array:
-    """Turn `logs` (... × components × rows), in place, into memberships times `weights`.
-
-    Returns each row's log density under the mixture with weights `w`.
-    """
-    stacked = logs.reshape(w.size // w.shape[-1], *logs.shape[-2:])
-    totals, work = np.empty((len(stacked), logs.shape[-1])), np.empty((2, loops.TILE))
-    loops.normalise(stacked, flat_stack(np.log(w)), weights, cutoff, totals, work)
-    return totals.reshape(*w.shape[:-1], logs.shape[-1])
+    def _off_edges(self, params: Values, floor: float) -> Scorer:
+        raised = {
+            each.name: each.domain.from_roots(each.domain.roots(params[each.name], 0.0), floor)
+            for each in self.free
+            if each.domain.attainable
+        }
+        return self.density.scorer(params | raised)
 
 
 @quietly
 def _row_densities(density: Density[Any], scorer: Scorer, w: Array, block: Block) -> Array:
-    return np.asarray(share_out(scorer(block), w, block.weights) + density.log_constant(block))
-
-
-@quietly
-def _row_memberships(scorer: Scorer, nearby: Scorer, w: Array, block: Block) -> Array:
-    shares, ones = scorer(block), np.ones(len(block))
-    impossible = share_out(shares, w, ones) == -np.inf
-    if impossible.any():
-        # A row that every component forbids gets the limit as the zeros are approached.
-        limit = nearby(block)
-        share_out(limit, w, ones)
-        shares[:, impossible] = limit[:, impossible]
-    return shares.T
+    return np.asarray(
+        bayes_in_place(scorer(block), np.log(w), block.weights) + density.log_constant(block)
+    )

@@ -1,9 +1,9 @@
-"""A family with its data, as the likelihood that inference works on."""
+"""The likelihood of a family or a mixture: from statistics if they suffice, or else from rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from copy import deepcopy
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,133 +11,86 @@ from typing import Any
 import numpy as np
 
 from pmmle.core.arrays import Array, Values, quietly
-from pmmle.core.errors import FitError, InputError
-from pmmle.core.executors import Runner
+from pmmle.core.errors import FitError
+from pmmle.core.executors import QUIET, Runner
 from pmmle.core.objective import Space
-from pmmle.core.variables import Variable
+from pmmle.core.results import Start
 from pmmle.core.verdict import Verdict
-from pmmle.data import Block, Data, Rows, read_new
-from pmmle.data.fingerprint import digest
-from pmmle.families.base.linear import row_totals
-from pmmle.families.base.passes import Summary, needs_filling, summarise, total_constant
+from pmmle.data import Data, Rows
+from pmmle.families.densities.passes import Summary, needs_filling, total_constant
 from pmmle.inference.likelihood import Likelihood, Peak
-from pmmle.mixtures import information as curvature
-from pmmle.mixtures import verdicts as judging
 from pmmle.mixtures.bound import BoundFamily
-from pmmle.mixtures.em.finishing import MOST_STEPS, aligned, ordered
-from pmmle.mixtures.em.rate import large_verdict
+from pmmle.mixtures.degeneracy import has_spare_component
+from pmmle.mixtures.em.finishing import ordered
+from pmmle.mixtures.em.first import given_start, pooled
+from pmmle.mixtures.em.rate import convergence_rate
 from pmmle.mixtures.em.search import MixtureSearch
-from pmmle.mixtures.em.seeding import given_start, pooled
-from pmmle.mixtures.em.step import EM, Expectation, expect
-from pmmle.mixtures.simulation import as_table, simulate
-from pmmle.optimise.multistart import Start
+from pmmle.mixtures.em.step import EM, Expectation, estimate, expect
+from pmmle.mixtures.identifiability import dimension
+from pmmle.mixtures.information import gradient, information
+from pmmle.mixtures.matching import best_order
+from pmmle.mixtures.structures import KnownLabels
+from pmmle.mixtures.verdicts import cautions, edge_verdict, formula_errors, void_verdict
 
 # The exact Hessian is a dense matrix. It is quick up to one size, and possible up to the other.
 MOST_QUICK, MOST_DENSE = 1000, 4000
-
-# A verdict of this many multiplications is made at once, even where it only confirms the fit.
-CHEAP = 2e9
+# With this share of the information hidden, a closed form's errors are too small by half as much.
+CERTAIN = 1e-4
+# EM that ends within the first number of steps had nothing hidden; past the second, it was slow.
+AT_ONCE, SLOW = 3, 500
 
 
 class FamilyLikelihood(Likelihood):
-    """The likelihood of a family, or of a mixture, on checked data.
+    """The likelihood that follows from an E step."""
 
-    Parameters
-    ----------
-    bound : BoundFamily
-    data : Data
-        The rows, in their own order. Pass them `guarded` if the user may edit them.
-    summary : Summary, optional
-        The rows' summary, if it is at hand. A closed form then reads `data` only to simulate.
-    """
-
-    def __init__(self, bound: BoundFamily, data: Data, summary: Summary | None = None) -> None:
-        self.bound, self._data = bound, data
+    def __init__(self, bound: BoundFamily, n_obs: float) -> None:
+        self.bound = self.predictor = bound
         self.variables, self.title = bound.variables, repr(bound.family)
-        self.n_obs = data.n_obs if summary is None else float(summary.n_obs)
-        self.n_obs = int(self.n_obs) if self.n_obs.is_integer() else self.n_obs
-        self.closed = bound.n_components == 1 and not needs_filling(bound.density, data)
-        if summary is not None:
-            self.summary = summary
-        self._request: tuple[Mapping[Any, Any] | None, int | None] = None, None
+        self.n_obs = int(n_obs) if n_obs.is_integer() else n_obs
+        self.latent_sizes = (0, bound.n_components) if bound.n_components > 1 else (0,)
         self._last: tuple[bytes, Values, Expectation] | None = None
-
-    @property
-    def data(self) -> Data:
-        """The rows as fitted. Raises `InputError` if the user has edited them since."""
-        self._data.verify()
-        return self._data
-
-    @cached_property
-    def summary(self) -> Summary:
-        """The statistics of all the rows, with no leading axis."""
-        return summarise(self.bound.density, self._data)
-
-    @cached_property
-    def _folded(self) -> Data:
-        # A closed form has not needed this until now, and the user has had time to edit.
-        return (self.data if self.closed else self._data).folded()
-
-    @property
-    def _working(self) -> Data:
-        """The folded rows, for work after the fit."""
-        self._folded.verify()
-        return self._folded
-
-    @cached_property
-    def _constant(self) -> float:
-        if self.closed:
-            return float(self.summary.constant)
-        return total_constant(self.bound.density, self._folded)
-
-    @cached_property
-    def _dimension(self) -> int | None:
-        if self.closed:
-            return self.bound.dimension
-        return judging.dimension(self.bound, self._glimpse, self._working)
-
-    @cached_property
-    def _glimpse(self) -> Rows:
-        return self._folded.sample(4096, np.random.default_rng(0))
 
     @property
     def space(self) -> Space:  # type: ignore[override]
         return self.bound.space
 
-    # The function and its derivatives
+    @property
+    @abstractmethod
+    def constant(self) -> float:
+        """The part of the log-likelihood that no parameter enters."""
+
+    @abstractmethod
+    def expect(self, params: Values) -> Expectation:
+        """Take the E step at internal parameters."""
+
+    @abstractmethod
+    def search(
+        self,
+        initvals: Mapping[Any, Any] | None,
+        starts: int | None,
+        rng: np.random.Generator,
+        runner: Runner,
+    ) -> Peak:
+        """Find the maximum, from `starts` starts in all."""
+
+    def refit(self, near: Peak, rng: np.random.Generator) -> Peak:
+        """Find the maximum beside a peak of other data, and keep its order of components."""
+        return self.search(None, None, rng, QUIET)
 
     @quietly
-    def _expect(self, x: Array) -> tuple[Values, Expectation]:
+    def _at(self, x: Array) -> tuple[Values, Expectation]:
         """Return the E step at `x`. The last is kept, as callers often ask again."""
-        if (last := self._last) is not None and last[0] == x.tobytes():
-            return last[1:]
-        params, density = self.bound.at(x), self.bound.density
-        if self.closed:
-            stats = self.summary.statistics[None]
-            loglik = np.nan_to_num(
-                density.loglik(stats, params)[0], posinf=np.nan, neginf=-np.inf, nan=np.nan
-            )
-            step = Expectation(np.asarray(loglik), np.array([self.n_obs]), stats)
-        else:
-            step = expect(density, self._working, params)
-        self._last = x.tobytes(), params, step
-        return params, step
+        if (last := self._last) is None or last[0] != x.tobytes():
+            last = self._last = x.tobytes(), (params := self.bound.at(x)), self.expect(params)
+        return last[1:]
 
     def value(self, x: Array) -> float:
-        return float(self._expect(x)[1].loglik) + self._constant
+        value = float(self._at(x)[1].loglik) + self.constant
+        return value if value < np.inf else np.nan
 
     @quietly
     def gradient(self, x: Array) -> tuple[float, Array]:
-        return self.value(x), curvature.gradient(self.bound, *self._expect(x))
-
-    def information(self, x: Array, directions: Array) -> Array | None:
-        if len(x) > MOST_DENSE:
-            return None
-        data = None if self.closed else self._working
-        return np.asarray(curvature.information(self.bound, *self._expect(x), data) @ directions)
-
-    def score_products(self, x: Array, directions: Array) -> Array:
-        return curvature.score_products(self.bound, self.bound.at(x), self.data, directions)
+        return self.value(x), gradient(self.bound, *self._at(x))
 
     def natural(self, x: Array) -> Values:
         return self.bound.publish(self.bound.at(x))
@@ -149,19 +102,35 @@ class FamilyLikelihood(Likelihood):
         return self.bound.tangents(x, directions)
 
     def constants(self) -> Values:
-        return judging.constants(self.bound)
+        return self.bound.constants()
 
-    # Solving
+    def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
+        return cautions(self.bound, self.bound.adopt(peak.params), self.n_obs)
 
-    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        runner = Runner(progressbar=False)
-        if near is None or self.closed:
-            return self.search(*self._request, rng, runner)
-        space, model = EM(self.bound), self.bound.adopt(near.params)
-        # Step off the edges, which other data may not share.
-        start = space.params(space.roots(model, 1e-4))
-        peak = self._climb(start, 1, rng, runner, model)
-        return peak if peak.loglik < np.inf else self._climb(start, None, rng, runner, model)
+
+class ClosedForm(FamilyLikelihood):
+    """Sufficient statistics of each component's own rows."""
+
+    def __init__(self, bound: BoundFamily, summary: Summary) -> None:
+        FamilyLikelihood.__init__(self, bound, float(summary.n_obs.sum()))
+        self.summary = summary
+
+    @property
+    def constant(self) -> float:
+        return float(self.summary.constant.sum())
+
+    @quietly
+    def expect(self, params: Values) -> Expectation:
+        counts, stats = self.summary.n_obs, self.summary.statistics
+        loglik = self.bound.density.loglik(stats, params).sum() + counts @ np.log(params["w"])
+        return Expectation(loglik, counts, stats)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        return (
+            None
+            if len(x) > MOST_DENSE
+            else information(self.bound, *self._at(x), None) @ directions
+        )
 
     @quietly
     def search(
@@ -171,91 +140,122 @@ class FamilyLikelihood(Likelihood):
         rng: np.random.Generator,
         runner: Runner,
     ) -> Peak:
-        """Find the maximum: by the formula, or by EM from `starts` starts in all."""
-        self._request = deepcopy(initvals), starts
-        given = None if initvals is None else given_start(self.bound, self._data, initvals)
-        if self.closed:
-            return self._formula()
-        if self.bound.n_components == 1:
-            given, starts = given or pooled(self.bound, self._folded), 1
-        return self._climb(given, starts, rng, runner)
-
-    def _formula(self) -> Peak:
-        density, stats = self.bound.density, self.summary.statistics[None]
-        params = {"w": np.ones(1)} | density.estimate(stats)
-        loglik = float(density.loglik(stats, params)[0]) + self._constant
+        params = estimate(self.bound, self.summary.n_obs, self.summary.statistics)
+        loglik = float(self.expect(params).loglik) + self.constant
         if not loglik > -np.inf:
             raise FitError(f"The data are impossible under {self.title}. Check its known values.")
-        return Peak(
-            self.bound.publish(params),
-            loglik,
-            (Start(loglik, 0, "converged" if loglik < np.inf else "unbounded"),),
+        start = Start(loglik, 0, "converged" if loglik < np.inf else "unbounded")
+        return Peak(self.bound.publish(params), loglik, (start,))
+
+    def known_verdict(self, peak: Peak) -> Verdict:
+        return edge_verdict(self.bound, self.bound.adopt(peak.params))
+
+    def known_errors(self, peak: Peak) -> Values | None:
+        step = Expectation(np.array(peak.loglik), self.summary.n_obs, self.summary.statistics)
+        return formula_errors(self.bound, self.bound.adopt(peak.params), step)
+
+    def known_dimension(self) -> int:
+        return self.bound.dimension
+
+
+class Iterative(FamilyLikelihood):
+    """Rows, to which EM returns at every step."""
+
+    def __init__(self, bound: BoundFamily, rows: Data) -> None:
+        FamilyLikelihood.__init__(self, bound, rows.n_obs)
+        self.rows, self.em = rows, EM(bound)
+        self._rates: dict[bytes, float] = {}
+
+    @cached_property
+    def constant(self) -> float:
+        return total_constant(self.bound.density, self.rows)
+
+    @cached_property
+    def glimpse(self) -> Rows:
+        """A few thousand rows that stand for all."""
+        return self.rows.sample(4096, np.random.default_rng(0))
+
+    def expect(self, params: Values) -> Expectation:
+        self.rows.verify()
+        return expect(self.bound, self.rows, params)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        return (
+            None
+            if len(x) > MOST_DENSE
+            else information(self.bound, *self._at(x), self.rows) @ directions
         )
 
     @quietly
-    def _climb(
+    def search(
+        self,
+        initvals: Mapping[Any, Any] | None,
+        starts: int | None,
+        rng: np.random.Generator,
+        runner: Runner,
+    ) -> Peak:
+        given = None if initvals is None else given_start(self.bound, self.rows, initvals)
+        if self.bound.n_components == 1:
+            # Only a start of the user's that is asked for alone replaces the search over the peaks.
+            given, starts = given if given and starts == 1 else pooled(self.bound, self.rows), 1
+        return self.climb(given, starts, rng, runner, ordered)
+
+    @quietly
+    def refit(self, near: Peak, rng: np.random.Generator) -> Peak:
+        em, model = self.em, self.bound.adopt(near.params)
+
+        def matched(params: Values) -> Values:
+            order = best_order(em.roots(params), em.roots(model), em.units(model))
+            return {name: value[order] for name, value in params.items()}
+
+        # Step off the edges, which other data may not share.
+        start = em.params(em.roots(model, 1e-4))
+        peak = self.climb(start, 1, rng, QUIET, matched)
+        return (
+            peak
+            if peak.loglik < np.inf or len(model["w"]) == 1
+            else self.climb(start, None, rng, QUIET, matched)
+        )
+
+    @quietly
+    def climb(
         self,
         given: Values | None,
         starts: int | None,
         rng: np.random.Generator,
         runner: Runner,
-        model: Values | None = None,
+        arrange: Callable[[Values], Values] = dict,
     ) -> Peak:
-        space = EM(self.bound)
-        solution, ends = MixtureSearch(space, self._folded, rng, runner).run(given, starts)
-        params = (
-            ordered(solution.params) if model is None else aligned(space, solution.params, model)
-        )
-        ends = [replace(end, loglik=end.loglik + self._constant) for end in ends]
-        loglik, path = solution.loglik + self._constant, solution.path + self._constant
-        return Peak(self.bound.publish(params), loglik, tuple(ends), path)
+        """Run EM from the `given` start and from others, and `arrange` the best's components."""
+        if given and starts == 1 and self.bound.is_degenerate(given):
+            return Peak(self.bound.publish(given), np.inf, (Start(np.inf, 0, "unbounded"),))
+        solution, ends = MixtureSearch(self.em, self.rows, rng, runner).run(given, starts)
+        ends = [replace(end, loglik=end.loglik + self.constant) for end in ends]
+        loglik, path = solution.loglik + self.constant, solution.path + self.constant
+        return Peak(self.bound.publish(arrange(solution.params)), loglik, tuple(ends), path)
 
-    def require_distinct_rows(self) -> None:
-        """Refuse a mixture with more components than distinct rows."""
-        count = self.bound.n_components
-        if count == 1 or self._glimpse.count_distinct(count) >= count:
-            return
-        if (distinct := self._folded.count_distinct(count)) >= count:
-            return
-        # One roll of a die tells nothing of the dice, however many: that is a verdict to give.
-        if count > self.n_obs or not judging.is_single_draw(self.bound, self._glimpse):
-            raise InputError(
-                f"{self.title} has {count} components, but the data has only {distinct} distinct "
-                f"row{'s' * (distinct > 1)}. Use fewer components."
-            )
-
-    # Judging
-
-    def verdict_due(self, peak: Peak) -> bool:
-        """Say whether to judge the fit at once: a warning is likely, and affordable."""
-        params = self.bound.adopt(peak.params)
-        if peak.loglik == np.inf:
-            return True
-        on_edge = any(each.domain.on_edge(params[each.name]).any() for each in self.bound.free)
-        if self.closed:
-            return on_edge
-        size = self.space.size
-        affordable = size**2 * (self._folded.n_rows + 20 * size) < CHEAP
-        steps = max(start.iterations for start in peak.starts)
-        doubtful = on_edge or steps > 1000 or self._data.missing
-        if self._has_spare(params) or judging.spike_cautions(self.bound, params, self.n_obs):
-            return True
-        unfinished = steps >= MOST_STEPS
-        return self._dimension != self.bound.dimension or unfinished or (doubtful and affordable)
-
-    def _has_spare(self, params: Values) -> bool:
-        return judging.has_spare_component(self.bound, params, self._folded)
-
+    @quietly
     def known_verdict(self, peak: Peak) -> Verdict | None:
-        params = self.bound.adopt(peak.params)
-        if self.closed:
-            return judging.closed_verdict(self.bound, params, self.summary.statistics[None])
-        self._folded.verify()
-        if peak.loglik == np.inf or self._has_spare(params):
-            return judging.void_verdict(self.bound, params, collapsed=peak.loglik == np.inf)
-        if (size := self.space.size) <= MOST_QUICK:
-            return None
-        return large_verdict(self.bound, params, self._working, needed=size > MOST_DENSE)
+        bound, params = self.bound, self.bound.adopt(peak.params)
+        if peak.loglik == np.inf:
+            # Without a formula for the other columns, a collapse has stopped them short too.
+            has_others = self._is_plain and self.known_errors(peak) is not None
+            return edge_verdict(bound, params) if has_others else void_verdict(bound, params, True)
+        if self._has_spare(params):
+            return void_verdict(bound, params, collapsed=False)
+        if self._is_regular(peak, params) or self._rate(peak) < 1:
+            return edge_verdict(bound, params)
+        return (
+            None if self.space.size <= MOST_DENSE else edge_verdict(bound, params).stopped_short()
+        )
+
+    def known_errors(self, peak: Peak) -> Values | None:
+        params, errors = self.bound.adopt(peak.params), None
+        if self._is_plain or (self.space.size > MOST_QUICK and self._labels_are_certain(peak)):
+            errors = formula_errors(self.bound, params, self.expect(params))
+        if errors is None and self.space.size > MOST_DENSE:
+            return {name: np.full(value.shape, np.nan) for name, value in peak.params.items()}
+        return errors
 
     def known_dimension(self) -> int | None:
         # Past the limit there is no rank to take: every parameter counts.
@@ -263,80 +263,58 @@ class FamilyLikelihood(Likelihood):
         return self.bound.dimension if large else self._dimension
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
-        if peak.loglik == np.inf:
-            return judging.collapse_causes(self.bound, self.bound.adopt(peak.params), self.n_obs)
-        if self.closed or self.space.size <= MOST_DENSE:
-            return judging.spike_cautions(self.bound, self.bound.adopt(peak.params), self.n_obs)
-        if any(np.isfinite(errors).any() for errors in verdict.se.values()):
-            return []
-        return [
-            f"No standard errors: they need a Hessian, and {self.space.size:,} parameters are "
-            f"past its limit of {MOST_DENSE:,}. Use fit.confint(method='bootstrap')."
-        ]
+        words = super().cautions(peak, verdict)
+        if self.space.size > MOST_DENSE and verdict.converged and not self._has_formula(peak):
+            words.append(
+                f"No standard errors: they need a Hessian, and {self.space.size:,} parameters are "
+                f"past its limit of {MOST_DENSE:,}. Use fit.confint(method='bootstrap')."
+            )
+        return words
 
-    def has_inside(self, null: Likelihood) -> bool:
-        count = null.bound.n_components if isinstance(null, FamilyLikelihood) else 1
-        return count == self.bound.n_components
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether neither labels nor cells are hidden."""
+        return self.bound.n_components == 1 and not needs_filling(self.bound.density, self.rows)
 
-    def criteria(self, peak: Peak, n_params: int | None = None) -> dict[str, float]:
-        if not self.bound.mixed or peak.loglik == np.inf:
-            return {}
-        params, count = self.bound.adopt(peak.params), self.bound.n_components
-        n_params = self.bound.dimension if n_params is None else n_params
-        doubt = judging.entropy(self.bound, params, self._working)
-        measures = {
-            "icl": n_params * float(np.log(self.n_obs)) - 2 * peak.loglik + 2 * doubt,
-            "entropy": 1 - doubt / (self.n_obs * float(np.log(count))) if count > 1 else np.nan,
-        }
-        tabular = self.bound.density.outcomes() and not self._data.missing
-        if tabular and (patterns := self._folded.patterns()) is not None:
-            measures |= judging.table_fit(self.bound, params, patterns, n_params)
-        return measures
+    @cached_property
+    def _dimension(self) -> int | None:
+        return dimension(self.bound, self.glimpse, self.rows)
 
-    # Rows
+    @quietly
+    def _has_formula(self, peak: Peak) -> bool:
+        density, few = self.bound.density, self.glimpse.take(np.arange(1))
+        params = self.bound.adopt(peak.params)
+        exists = density.standard_errors(
+            expect(self.bound, few, params).statistics, params, self.bound.shared
+        )
+        return exists is not None and (self._is_plain or self._labels_are_certain(peak))
 
-    def hidden_estimates(self, peak: Peak) -> list[tuple[Variable, Array]]:
-        if not self.bound.mixed or peak.loglik == np.inf:
-            return []
-        self._data.require_order()
-        shares = self.bound.row_memberships(self.bound.adopt(peak.params), self.data.in_memory())
-        coords = {"row": range(len(shares))} | self.bound.lead
-        return [(Variable("membership", coords, "per_row"), shares)]
+    def _labels_are_certain(self, peak: Peak) -> bool:
+        return self._took(peak) <= AT_ONCE or self._rate(peak) <= CERTAIN
 
-    def logpdf(self, params: Values, data: Any) -> Any:
-        return self.bound.logpdf(params, data)
+    def _has_spare(self, params: Values) -> bool:
+        if self.bound.n_components == 1 or isinstance(self.bound.structure, KnownLabels):
+            return False
+        shares = self.bound.row_responsibilities(params, self.glimpse).T
+        return has_spare_component(shares, self.glimpse.block().weights, params["w"] * self.n_obs)
 
-    def memberships(self, params: Values, data: Any) -> Any:
-        return self.bound.memberships(params, data)
+    def _is_regular(self, peak: Peak, params: Values) -> bool:
+        """Say whether theory shows a strict maximum: inside an identified mixture of whole rows."""
+        edges = (
+            each.domain.on_edge(params[each.name]).any()
+            for each in self.bound.free
+            if each.domain.attainable
+        )
+        is_whole = self._took(peak) < SLOW and not self.rows.missing and not any(edges)
+        return is_whole and self._dimension == self.bound.dimension
 
-    def simulate(self, params: Values, rng: np.random.Generator) -> Any:
-        return simulate(self.bound, self.bound.usable(params), self.data.in_memory(), rng)
+    def _took(self, peak: Peak) -> float:
+        """Count the winner's steps. A lone start may have begun on a saddle."""
+        return np.inf if peak.path is None or len(peak.starts) == 1 else len(peak.path)
 
-    def with_data(self, simulated: Any) -> FamilyLikelihood:
-        replica = FamilyLikelihood(self.bound, read_new(self.bound.schema, simulated))
-        replica._request = self._request
-        return replica
-
-    def thinned(self, most: int, rng: np.random.Generator) -> FamilyLikelihood:
-        """Return the same family on about `most` rows that stand for all, or on all if fewer."""
-        return FamilyLikelihood(self.bound, self.data.sample(most, rng))
-
-    def table(self) -> tuple[Any, Array]:
-        """Return the rows as fitted, in the form that users give them, and their weights."""
-        block = self.data.in_memory().block()
-        return as_table(self.bound.schema, block.values), block.weights
-
-    def fingerprint(self) -> str:
-        return f"{digest(self.data):016x}"
-
-    def checksum(self) -> float | None:
-        # A model may code labels in any way.
-        if self.bound.schema.levels or not isinstance(self._data, Rows):
-            return None
-        return self.data.reduce(_sum_of_squares)
-
-
-def _sum_of_squares(block: Block) -> float:
-    return float(
-        row_totals(block.filled.power(2) if block.sparse else block.filled**2) @ block.weights
-    )
+    def _rate(self, peak: Peak) -> float:
+        params = self.bound.adopt(peak.params)
+        if (key := b"".join(value.tobytes() for value in params.values())) not in self._rates:
+            self.rows.verify()
+            self._rates = {key: convergence_rate(self.em, params, self.rows)}
+        return self._rates[key]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any
 
-from pmmle.core.errors import InputError
+from pmmle.core.arguments import whole_number
 from pmmle.data import Claim, Schema
-from pmmle.families.base.density import Density
-from pmmle.families.base.family import Family
+from pmmle.families.densities.density import Density
+from pmmle.families.densities.family import Family, cannot_hold, require_family
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,13 +41,14 @@ class Mixture(Family):
     _: KW_ONLY
     shared: Sequence[str] = ()
 
+    composite = True
+
     def __post_init__(self) -> None:
-        require_family(self.family, "Mixture", (Mixture,))
-        count: Any = self.n_components
-        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
-            raise InputError(f"n_components must be a whole number of at least 1, not {count!r}.")
+        require_family(self.family, "Mixture")
+        if isinstance(self.family, Mixture):
+            raise cannot_hold(self, self.family)
         shared = [self.shared] if isinstance(self.shared, str) else self.shared or ()
-        object.__setattr__(self, "n_components", int(count))
+        object.__setattr__(self, "n_components", whole_number("n_components", self.n_components, 1))
         object.__setattr__(self, "shared", tuple(sorted(set(shared))))
 
     def claim(self, names: Sequence[Hashable]) -> tuple[Sequence[Hashable], tuple[Claim, ...]]:
@@ -58,14 +58,6 @@ class Mixture(Family):
         return self.family.bind(schema)
 
 
-def require_family(family: object, owner: str, banned: tuple[type, ...] = ()) -> None:
-    """Refuse what is not a family, or is one of a kind that `owner` cannot hold."""
-    if isinstance(family, type) and issubclass(family, Family):
-        raise InputError(f"{owner} got the class {family.__name__}. Write {family.__name__}().")
-    if not isinstance(family, Family):
-        raise InputError(f"{owner} needs a family such as pmmle.Normal(), not {family!r:.80}.")
-    if isinstance(family, banned):
-        raise InputError(
-            f"{owner} cannot hold {type(family).__name__}. List all columns in one Independent, "
-            "and put one Mixture around it."
-        )
+def as_mixture(family: Family) -> Mixture:
+    """Return a mixture as it is, and any other family as a mixture of one component."""
+    return family if isinstance(family, Mixture) else Mixture(family, 1)

@@ -1,45 +1,54 @@
 """The prior that goes with a family's fit, and exact draws from its posterior."""
 
-from __future__ import annotations
+from typing import Any
 
 import numpy as np
 
 from pmmle.core.arguments import refuse_if_huge
 from pmmle.core.arrays import Values
-from pmmle.families.parts import parts_of
-from pmmle.families.priors.choice import Choice, FamilyPrior, choose_prior
+from pmmle.families.densities.passes import summarise
 from pmmle.inference.likelihood import Peak
-from pmmle.mixtures.em.step import expect
-from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.mixtures.likelihood import ClosedForm
+from pmmle.mixtures.on_rows import OnRows
+from pmmle.mixtures.prior import Choice, FamilyPrior, choose_prior
 
 
-def prior_of(likelihood: FamilyLikelihood, peak: Peak, choice: Choice = None) -> FamilyPrior:
+def prior_of(likelihood: OnRows, peak: Peak, choice: Choice = None) -> FamilyPrior:
     """Resolve ``prior=`` for a fit. A mixture's default takes its units from the components."""
     bound = likelihood.bound
     if bound.n_components > 1 and peak.loglik < np.inf:
-        stats = expect(bound.density, likelihood.data, bound.adopt(peak.params)).statistics
+        stats = likelihood.expect(bound.adopt(peak.params)).statistics
     else:
-        stats = likelihood.summary.statistics[None]
-    parts = parts_of(bound.density, stats, len(bound.schema.names))
-    return choose_prior(parts, choice, bound.shared, bound.n_components if bound.mixed else None)
+        stats = _pooled_statistics(likelihood)
+    return choose_prior(
+        bound.density.by_part(stats),
+        choice,
+        bound.shared,
+        bound.n_components if bound.mixed else None,
+    )
 
 
-def posterior_of(likelihood: FamilyLikelihood, prior: FamilyPrior) -> FamilyPrior:
+def posterior_of(likelihood: OnRows, prior: FamilyPrior) -> FamilyPrior:
     """Return the posterior of one component on all the rows, or refuse it as improper.
 
     It is exact only where `exact_draws` gives draws. Elsewhere, use it just for the refusal.
     """
-    bound, stats = likelihood.bound, likelihood.summary.statistics[None]
     return prior.updated(
-        [own for _, own in parts_of(bound.density, stats, len(bound.schema.names))]
+        [own for _, own in likelihood.bound.density.by_part(_pooled_statistics(likelihood))]
     )
 
 
+def _pooled_statistics(likelihood: OnRows) -> Any:
+    if isinstance(likelihood, ClosedForm):
+        return likelihood.summary.statistics
+    return summarise(likelihood.bound.density, likelihood.data).statistics[None]
+
+
 def exact_draws(
-    likelihood: FamilyLikelihood, prior: FamilyPrior, size: int, rng: np.random.Generator
+    likelihood: OnRows, prior: FamilyPrior, size: int, rng: np.random.Generator
 ) -> Values | None:
     """Draw every variable from the posterior (size × its shape); None if there is no formula."""
-    if not (likelihood.closed and prior.conjugate):
+    if not (isinstance(likelihood, ClosedForm) and prior.conjugate):
         return None
     bound = likelihood.bound
     cells = max(int(np.prod(variable.shape)) for variable in bound.variables)

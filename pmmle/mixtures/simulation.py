@@ -13,7 +13,7 @@ from pmmle.core.errors import InputError
 from pmmle.data import Block, Rows, Schema
 from pmmle.data.block import join_cells
 from pmmle.mixtures.bound import BoundFamily
-from pmmle.mixtures.information import component
+from pmmle.mixtures.structures import components
 
 
 def simulate(bound: BoundFamily, params: Values, rows: Rows, rng: np.random.Generator) -> Any:
@@ -44,7 +44,7 @@ def _draw(bound: BoundFamily, params: Values, like: Block, rng: np.random.Genera
     labels = rng.choice(bound.n_components, len(like), p=params["w"] / params["w"].sum())
     members = [np.flatnonzero(labels == k) for k in range(bound.n_components)]
     pieces = [
-        bound.density.draw(component(params, k), Block(like.values[rows]), rng)
+        bound.density.draw(components(params, k), Block(like.values[rows]), rng)
         for k, rows in enumerate(members)
     ]
     drawn = join_cells(pieces, like.sparse)[np.argsort(np.concatenate(members))]

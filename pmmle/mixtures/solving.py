@@ -1,27 +1,23 @@
-"""The ways in: fit a family to data, or watch EM one step at a time."""
+"""The route from a family and its data to their maximum."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from pmmle.core.arrays import Values, quietly
-from pmmle.core.errors import FitError, InputError
+from pmmle.core.errors import InputError
 from pmmle.core.executors import Runner
 from pmmle.data import Data, read
 from pmmle.data.threads import own_cores
-from pmmle.families.base.family import Family
-from pmmle.families.base.passes import total_constant
+from pmmle.families.densities.family import Family, require_family
 from pmmle.inference.likelihood import Peak
 from pmmle.mixtures.bound import BoundFamily
-from pmmle.mixtures.em.seeding import given_start
-from pmmle.mixtures.em.step import expect, maximise
-from pmmle.mixtures.likelihood import FamilyLikelihood
-from pmmle.mixtures.mixture import Mixture, require_family
+from pmmle.mixtures.em.first import given_start
+from pmmle.mixtures.identifiability import is_single_draw
+from pmmle.mixtures.on_rows import OnRows, Request, likelihood_on
 
 
 def solve_family(
@@ -33,104 +29,33 @@ def solve_family(
     starts: int | None = None,
     rng: np.random.Generator,
     runner: Runner,
-) -> tuple[FamilyLikelihood, Peak]:
+) -> tuple[OnRows, Peak]:
     """Check the data, and find the family's maximum on it."""
     require_family(family, "fit")
     with own_cores():  # Once, so that the same threads serve every pass.
         rows = read(family, data, weights).guarded()
-        likelihood = FamilyLikelihood(BoundFamily(family, rows.schema), rows)
-        likelihood.require_distinct_rows()
-        return likelihood, likelihood.search(initvals, starts, rng, runner)
+        return solve_bound(
+            BoundFamily.of(family, rows.schema), rows, (deepcopy(initvals), starts), rng, runner
+        )
 
 
-@dataclass(frozen=True, repr=False)
-class Step:
-    """One point on EM's path.
-
-    Attributes
-    ----------
-    iteration : int
-        The number of M steps taken: 0 at the start.
-    params : dict of arrays
-        By name, with the components in the order of `initvals`.
-    loglik : float
-        The log-likelihood of `params`.
-    """
-
-    iteration: int
-    params: Values
-    loglik: float
-    _bound: BoundFamily
-    _data: Data
-
-    @cached_property
-    def responsibilities(self) -> Any:
-        """The E step at `params`: each row's probability of each component."""
-        self._data.verify()
-        return self._bound.row_memberships(self._bound.adopt(self.params), self._data)
-
-    def __repr__(self) -> str:
-        return f"Step(iteration={self.iteration}, loglik={self.loglik:.6f}, params={self.params})"
-
-
-def em_steps(
-    mixture: Mixture,
-    data: Any,
-    initvals: Mapping[str, Any],
-    *,
-    weights: Any = None,
-    max_steps: int = 1000,
-) -> Iterator[Step]:
-    """Take plain E and M steps, with no acceleration, restarts or reordering.
-
-    Parameters
-    ----------
-    mixture : Mixture
-    data : array or table
-    initvals : dict
-        The start, by parameter name, with one entry for each component. Weights left out are
-        equal, and other parameters left out are those of a single component.
-    weights : array or column name, optional
-        Frequencies.
-    max_steps : int
-        The steps end here, or earlier if they no longer change anything or a component collapses.
-
-    Yields
-    ------
-    Step
-        The start, and then the result of each M step: `iteration`, `params`, `loglik`, and the
-        `responsibilities` that the next M step uses.
-
-    Examples
-    --------
-    >>> import pmmle
-    >>> coins = pmmle.Mixture(pmmle.Binomial(10), 2)
-    >>> start, first, *rest = pmmle.em_steps(coins, [5, 9, 8, 4, 7], {"p": [0.6, 0.5]})
-    >>> first.params["p"].round(2).tolist()
-    [0.71, 0.58]
-    """
-    if not isinstance(mixture, Mixture):
-        raise InputError(f"em_steps needs a pmmle.Mixture, not {mixture!r:.80}.")
-    if not isinstance(max_steps, int | np.integer) or max_steps < 0:
-        raise InputError(f"max_steps must be a whole number of at least 0, not {max_steps!r}.")
-    rows = read(mixture, data, weights).guarded()
-    bound = BoundFamily(mixture, rows.schema)
-    return _steps(bound, rows, quietly(given_start)(bound, rows, initvals), max_steps)
-
-
-def _steps(bound: BoundFamily, data: Data, params: Values, max_steps: int) -> Iterator[Step]:
-    constant = total_constant(bound.density, data)
-    for iteration in range(max_steps + 1):
-        if bound.is_degenerate(params):
-            yield Step(iteration, bound.publish(params), np.inf, bound, data)
-            return
-        data.verify()
-        loglik, counts, stats = expect(bound.density, data, params)
-        if not np.isfinite(loglik):
-            raise FitError("Some row is impossible in every component. Move initvals off 0 and 1.")
-        yield Step(iteration, bound.publish(params), float(loglik) + constant, bound, data)
-        after = quietly(maximise)(bound, counts, stats, params)
-        after = {name: np.where(np.isnan(new), params[name], new) for name, new in after.items()}
-        if iteration and all(np.allclose(after[n], params[n], 1e-14, 1e-300) for n in params):
-            return
-        params = after
+def solve_bound(
+    bound: BoundFamily, rows: Data, request: Request, rng: np.random.Generator, runner: Runner
+) -> tuple[OnRows, Peak]:
+    """Find the maximum on checked rows, of which each component needs a distinct one."""
+    if request[0] is not None and bound.n_components == 1:
+        given_start(
+            bound, rows, request[0]
+        )  # A formula needs no start, but a wrong one is refused.
+    count = bound.n_components
+    distinct = rows.count_distinct(count) if count > 1 else 1
+    # One roll of a die tells nothing of the dice, however many: that is a verdict to give.
+    if distinct < count and (
+        count > rows.n_obs or not is_single_draw(bound, rows.sample(4096, np.random.default_rng(0)))
+    ):
+        raise InputError(
+            f"{bound.family!r} has {count} components, but the data has only {distinct} "
+            f"distinct row{'s' * (distinct > 1)}. Use fewer components."
+        )
+    likelihood = likelihood_on(bound, rows, request)
+    return likelihood, likelihood.search(*request, rng, runner)

@@ -60,7 +60,9 @@ class Climb:
     origin : array
         Where the climb began or, if it drifts, where it was a little while ago.
     flat : tuple of pairs of arrays
-        If the climb is a flat top, the two ends of each way across it.
+        If the maximum is a flat top, the two ends of each way across it.
+    infinite : boolean array or False
+        Coordinates that were held, as they belong to a factor of the likelihood that is infinite.
     """
 
     x: Array
@@ -74,6 +76,7 @@ class Climb:
     path: Array
     origin: Array
     flat: tuple[tuple[Array, Array], ...] = ()
+    infinite: Array | np.bool = np.False_
 
     @property
     def is_rough(self) -> bool:
@@ -89,7 +92,7 @@ class Climb:
         return float(unclaimed + 10 * (blur(self.x, curvature.scale) + rounding(self.value)))
 
     def frame(self) -> Frame | None:
-        """Return the frame of this climb, unless it is no smooth maximum."""
+        """Return the frame of the maximum, unless it is not a smooth one."""
         curvature = self.curvature
         if self.outcome != "converged" or self.is_rough:
             return None

@@ -1,6 +1,6 @@
 """The search for the highest of several peaks: rounds of starts, until no new peak appears."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import batched
@@ -11,6 +11,7 @@ import numpy as np
 from pmmle.core.arrays import Array, quietly
 from pmmle.core.executors import Runner
 from pmmle.core.objective import Objective
+from pmmle.core.results import Start
 from pmmle.optimise.escapes import calibrate
 from pmmle.optimise.maximiser import Climb, Counted, Effort, maximise
 from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
@@ -30,15 +31,6 @@ _MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
 _NOISE = 0.1
 
 
-@dataclass(frozen=True)
-class Start:
-    """Where one start ended. The outcomes are listed in ``docs/verdicts.md``."""
-
-    loglik: float
-    iterations: int
-    outcome: str
-
-
 class Proposal(NamedTuple):
     """A start. Its `held` coordinates stay put until the others have adapted to them."""
 
@@ -48,7 +40,10 @@ class Proposal(NamedTuple):
 
 @dataclass(frozen=True)
 class End:
-    """Where one start ended. Only a peak that was new and high has been measured, as a `climb`."""
+    """Where one start ended. Only a peak that was new and high has been measured, as a `climb`.
+
+    `handicap` is the part of its height that is spurious, and does not count in the ranking.
+    """
 
     x: Array
     value: float
@@ -56,6 +51,16 @@ class End:
     iterations: int
     evaluations: int
     climb: Climb | None = None
+    handicap: float = 0.0
+
+    @property
+    def standing(self) -> float:
+        return np.inf if self.outcome == "unbounded" else self.value - self.handicap
+
+    @property
+    def measured(self) -> Climb:
+        assert self.climb is not None
+        return self.climb
 
     @property
     def is_peak(self) -> bool:
@@ -83,6 +88,7 @@ class Climber:
     objective: Objective
     effort: Effort
     scales: list[Array]
+    handicap: Callable[[Array], float] | None = None
 
     def first(self, x: Array) -> End:
         objective = Counted(self.objective)
@@ -91,8 +97,9 @@ class Climber:
         return self._measured(maximise(objective, here.x, self.effort), objective.calls)
 
     @quietly
-    def further(self, best: Climb, heights: Sequence[float], start: Proposal) -> End:
+    def further(self, leader: End, heights: Sequence[float], start: Proposal) -> End:
         """Climb by BFGS, which shows with no Hessian that a peak is known already, or is low."""
+        best = leader.measured
         objective, basis = Counted(self.objective), best.basis(self.objective.space)
         here, steps = visit(objective, start.x), 30 + 5 * len(start.x)
         held = np.zeros(len(start.x), dtype=bool) if start.held is None else start.held
@@ -102,7 +109,7 @@ class Climber:
         close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
         here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
         is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
-        bar = best.value if best.outcome in ("converged", "drifting") else -np.inf
+        bar = leader.standing if leader.is_peak else -np.inf
         if not arrived or not (is_known or here.value < bar - _MARGIN):
             effort = replace(self.effort, heights=heights)
             brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
@@ -118,7 +125,8 @@ class Climber:
 
     def _measured(self, climb: Climb, evaluations: int) -> End:
         outcome = "failed" if self.objective.cancellation(climb.x) > _NOISE else climb.outcome
-        return End(climb.x, climb.value, outcome, len(climb.path) - 1, evaluations, climb)
+        handicap = self.handicap(climb.x) if self.handicap and outcome != "unbounded" else 0.0
+        return End(climb.x, climb.value, outcome, len(climb.path) - 1, evaluations, climb, handicap)
 
 
 @dataclass
@@ -132,7 +140,7 @@ class Search:
     """
 
     climber: Climber
-    is_spurious: Callable[[Climb, Climb], bool]
+    is_spurious: Callable[[End, End], bool]
     ends: list[End] = field(default_factory=list)
 
     def run(self, proposer: Proposer, starts: int | None, cost: float, runner: Runner) -> bool:
@@ -154,55 +162,59 @@ class Search:
 
         for _ in runner.track(iter(goes_on, False), "Trying more starts"):
             before = len(self.ends)
-            proposals = proposer.round(self.best(), self._peaks())[: most - before]
+            proposals = proposer.round(self.leader().measured, self._peaks())[: most - before]
             for batch in batched(proposals, _BATCH):
                 heights = sorted({end.value for end in self.ends if end.is_peak})
                 self.ends += quiet.map(
-                    partial(self.climber.further, self.best(), heights), batch, ""
+                    partial(self.climber.further, self.leader(), heights), batch, ""
                 )
             settled = is_settled(min(before, len(self.ends) // 2))
         # Where no other peak was ever seen, there is nothing to report.
         return settled or len(self._peaks()) <= 1 or is_settled(before)
 
-    def best(self) -> Climb:
-        """Return the highest climb; of equals the earliest, which is nearest the user's start."""
-        climbs = [end.climb for end in self.ends if end.climb and end.outcome != "failed"]
-        climbs = climbs or [end.climb for end in self.ends if end.climb]
-        if proper := [climb for climb in climbs if climb.outcome in ("converged", "drifting")]:
-            peak = max(proper, key=_height)
-            climbs = [
-                s for s in climbs if s.outcome != "unbounded" or not self.is_spurious(s, peak)
-            ]
-        top = max(climbs, key=_height)
-        equals = [climb for climb in climbs if _same_height(climb, top)]
+    def leader(self) -> End:
+        """Return the highest end; of equals the earliest, which is nearest the user's start."""
+        measured = [end for end in self.ends if end.climb]
+        ends = [end for end in measured if end.outcome != "failed"] or measured
+        if peaks := [end for end in ends if end.is_peak]:
+            peak = max(peaks, key=lambda end: end.standing)
+            ends = [e for e in ends if e.outcome != "unbounded" or not self.is_spurious(e, peak)]
+        top = max(ends, key=lambda end: end.standing)
+        equals = [end for end in ends if _same_height(end.measured, top.measured)]
         # Where a valley runs off, a climb may seem to converge once its gains drown in rounding.
-        return min(equals, key=lambda s: (s.outcome == "stopped", s.outcome != "drifting"))
+        return min(equals, key=lambda end: (end.outcome == "stopped", end.outcome != "drifting"))
 
     def rivals(self, others: Sequence[Point]) -> list[Array]:
         """Return the other peaks and points that are high enough to matter to an interval."""
-        points = [*(Point(end.x, end.value) for end in self._peaks()[1:]), *others]
-        floor = self.best().value - _MARGIN / 2
+        points = [
+            *(Point(end.x, end.value) for end in self._peaks()[1:] if not end.handicap),
+            *others,
+        ]
+        floor = self.leader().value - _MARGIN / 2
         high = {round(point.value, 5): point.x for point in points if point.value > floor}
         return [high[value] for value in sorted(high, reverse=True)[:_RIVALS]]
 
     def _leaders(self) -> list[End]:
         """Return the first end on each leading peak, highest first."""
-        floor = self.best().value - _MARGIN
-        return [end for end in self._peaks()[:_LEADERS] if end.value > floor]
+        floor = self.leader().standing - _MARGIN
+        return [end for end in self._peaks()[:_LEADERS] if end.standing > floor]
 
-    def records(self) -> tuple[Start, ...]:
-        return tuple(Start(end.value, end.iterations, end.outcome) for end in self.ends)
+    def records(self) -> Iterator[Start]:
+        spurious = {end.value for end in self.ends if end.handicap}
+        for end in self.ends:
+            loglik = np.inf if end.outcome == "unbounded" else end.value
+            yield Start(loglik, end.iterations, "spurious" if loglik in spurious else end.outcome)
 
     def _peaks(self) -> list[End]:
         peaks: list[End] = []
         for end in self.ends:
             if end.is_peak and all(abs(end.value - p.value) > _tolerance(end, p) for p in peaks):
                 peaks.append(end)
-        return sorted(peaks, key=lambda end: -end.value)
+        return sorted(peaks, key=lambda end: -end.standing)
 
     def _is_settled(self, count: int) -> bool:
         """Say whether the best peak is confirmed, and `count` starts found all the leaders."""
-        best, leaders = self.best(), self._leaders()
+        best, leaders = self.leader(), self._leaders()
         if best.outcome == "unbounded" or not leaders:
             # A spike draws many starts, and may still hide a proper peak.
             return count > 1
@@ -210,10 +222,6 @@ class Search:
         hits = sum(abs(end.value - best.value) <= _tolerance(end, leaders[0]) for end in self.ends)
         known = all(any(end is leader for end in early) for leader in leaders)
         return known and hits >= _CONFIRMATIONS
-
-
-def _height(climb: Climb) -> float:
-    return np.inf if climb.outcome == "unbounded" else climb.value
 
 
 def _same_height(one: Climb, other: Climb) -> bool:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pmmle.core.arguments import whole_number
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.core.variables import Variable, point_estimates, renamed
+from pmmle.core.results import Results, kept
+from pmmle.core.variables import Labelled, Variable, point_estimates, renamed
 from pmmle.core.verdict import OK, UNBOUNDED, UNIDENTIFIED
 from pmmle.inference.estimate import Estimate
+from pmmle.inference.likelihood import Simulating
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,55 +44,48 @@ def group_of(pairs: Iterable[tuple[Variable, Array]], lead: tuple[str, ...] = ()
     return labelled(((renamed(variable), values) for variable, values in pairs), lead)
 
 
-def as_datatree(estimate: Estimate, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
+def as_datatree(
+    results: Results, estimate: Estimate | None, draws: int | None, rng: np.random.Generator
+) -> xr.DataTree:
     """Arrange a fit in groups; see `Fit.to_datatree`."""
     import xarray as xr
 
-    likelihood, params, verdict = estimate.likelihood, estimate.peak.params, estimate.verdict
-    variables = likelihood.variables
+    params, verdict, variables = results.params, results.verdict, results.variables
+    source = estimate and estimate.likelihood
     groups = {
         name: group_of((v, values[v.name]) for v in variables)
-        for name, values in {"params": params, "se": verdict.se, "status": verdict.status}.items()
+        for name, values in {"params": params, "se": results.se, "status": verdict.status}.items()
     }
-    posterior = group_of(
-        ((v, x[None]) for v, x in _sample(estimate, draws, rng)), ("chain", "draw")
-    )
+    sample = _sample(results, estimate, draws, rng)
+    observed = []
+    if isinstance(source, Simulating):
+        # PyMC copies what it finds in the tree, so a prediction must come with its noise.
+        sample += source.predictions({v.name: x for v, x in sample}, rng)
+        observed = source.observed_data()
+    posterior = group_of(((v, x[None]) for v, x in sample), ("chain", "draw"))
     holds = "estimates" if draws is None else "normal approximation"
     posterior.attrs = {"inference_library": "pmmle", "holds": f"maximum-likelihood {holds}"}
     groups = {"posterior": posterior, **groups}
-    if observed := getattr(likelihood, "observed", None):
-        from pmmle.graph.reading.labels import describe
-
-        model = likelihood.model  # type: ignore[attr-defined]
-        pairs = ((describe(model, name, x.shape), x) for name, x in observed.items())
-        groups["observed_data"] = group_of(pairs)
+    if observed:
+        groups["observed_data"] = group_of(observed)
     tree = xr.DataTree.from_dict(groups)
-    tree.attrs = {"loglik": estimate.peak.loglik, "converged": int(verdict.converged)}
+    tree.attrs = {"loglik": results.loglik, "converged": int(verdict.converged)}
     return tree
 
 
 def _sample(
-    estimate: Estimate, draws: int | None, rng: np.random.Generator
-) -> list[tuple[Variable, Array]]:
+    results: Results, estimate: Estimate | None, draws: int | None, rng: np.random.Generator
+) -> Labelled:
     """Return draws of the fit's variables, and of the hidden ones, which PyMC needs too."""
-    likelihood, count = estimate.likelihood, 1 if draws is None else draws
     if draws is None:
-        values = {name: np.asarray(x)[None] for name, x in estimate.peak.params.items()}
+        values = {name: np.asarray(x)[None] for name, x in results.params.items()}
     else:
-        values = _approximate_draws(estimate, draws, rng)
-    pairs = [(variable, values[variable.name]) for variable in likelihood.variables]
-    if not likelihood.hidden:
-        return pairs
-    for variable, x in point_estimates(estimate.hidden_estimates, likelihood.hidden):
-        pairs.append((variable, np.broadcast_to(x, (count, *variable.shape))))
-    if program := getattr(likelihood, "program", None):
-        from pmmle.graph.marginal.predictions import predictions
-        from pmmle.graph.reading.labels import describe
-
-        # PyMC copies what it finds in the tree, so a prediction must come with its noise.
-        drawn = predictions(program.density, {v.name: x for v, x in pairs}, count, rng)
-        pairs += [(describe(program.model, name, x.shape[1:]), x) for name, x in drawn.items()]
-    return pairs
+        values = _approximate_draws(kept(estimate), whole_number("draws", draws, 1), rng)
+    hidden = point_estimates(kept(results.latent), results.hidden) if results.hidden else ()
+    return [
+        *((variable, values[variable.name]) for variable in results.variables),
+        *((v, np.broadcast_to(x, (draws or 1, *v.shape))) for v, x in hidden),
+    ]
 
 
 def _approximate_draws(estimate: Estimate, draws: int, rng: np.random.Generator) -> Values:
@@ -98,18 +93,14 @@ def _approximate_draws(estimate: Estimate, draws: int, rng: np.random.Generator)
 
     An element on a boundary stays there. One that is unidentified or unbounded is NaN.
     """
-    if not isinstance(draws, Integral) or draws < 1:
-        raise InputError(f"draws must be a whole number of at least 1, not {draws!r}.")
-    terrain = estimate.examination.shape
-    steps = rng.standard_normal((draws, terrain.axes.shape[1])) @ terrain.axes.T
-    points = [estimate.likelihood.natural(terrain.x + step) for step in steps]
+    geometry = estimate.examination.geometry
+    steps = rng.standard_normal((draws, geometry.axes.shape[1])) @ geometry.axes.T
+    points = [estimate.likelihood.natural(geometry.x + step) for step in steps]
     sample = {}
     for name, status in estimate.verdict.status.items():
-        still = np.where(
-            np.isin(status, [UNBOUNDED, UNIDENTIFIED]), np.nan, estimate.peak.params[name]
-        )
+        still = np.where(np.isin(status, [UNBOUNDED, UNIDENTIFIED]), np.nan, estimate.params[name])
         sample[name] = np.where(status == OK, [point[name] for point in points], still)
-    for variable in estimate.likelihood.variables:
+    for variable in estimate.variables:
         if variable.is_integer:
             sample[variable.name] = sample[variable.name].round()
     return sample

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from pmmle.core.arrays import Array
+from pmmle.core.results import Results
 from pmmle.core.variables import Variable
 from pmmle.core.verdict import FIXED, OK
-from pmmle.inference.estimate import Estimate
 from pmmle.report.numbers import MISSING, counted, fixed, rounded
 from pmmle.report.page import Banner, PagePart, Text, TextTable
 
@@ -17,27 +17,31 @@ WHOLE_ROWS, MOST_ROWS = 60, 24
 MEASURES = {"loglik": "log-likelihood", "aic": "AIC", "bic": "BIC", "icl": "ICL"}
 
 
-def fit_page(estimate: Estimate, measures: Mapping[str, float]) -> list[PagePart]:
+def fit_page(results: Results, measures: Mapping[str, float]) -> list[PagePart]:
     """Lay out a fit. `measures` holds the log-likelihood and the criteria that apply."""
-    likelihood = estimate.likelihood
-    sizes = f"{counted(likelihood.n_obs, 'observation')}, {counted(estimate.n_params, 'parameter')}"
     return [
-        Text(f"Maximum likelihood: {likelihood.title}", "heading"),
-        *verdict_banners(estimate),
-        Text(f"{sizes}{''.join(_class_measures(measures))}"),
+        Text(f"Maximum likelihood: {results.title}", "heading"),
+        *verdict_banners(results),
+        Text(f"{sizes(results)}{''.join(_class_measures(measures))}"),
         Text(
             ", ".join(
                 f"{n} {fixed(measures[key])}" for key, n in MEASURES.items() if key in measures
             )
         ),
-        *_estimates(estimate),
-        *(Text(note, "muted") for note in (*estimate.notes, *_starts_note(estimate))),
+        *_estimates(results),
+        *(Text(note, "muted") for note in (*results.notes, *_starts_note(results))),
     ]
 
 
-def verdict_banners(estimate: Estimate) -> list[PagePart]:
+def sizes(results: Results) -> str:
+    """Count the observations, if they are known, and the parameters."""
+    rows = f"{counted(results.n_obs, 'observation')}, " if results.n_obs > 0 else ""
+    return rows + counted(results.n_params, "parameter")
+
+
+def verdict_banners(results: Results) -> list[PagePart]:
     """Say whether the fit can be trusted, and if not, why and what to do."""
-    verdict, message = estimate.verdict, estimate.advice
+    verdict, message = results.verdict, results.advice
     if not message:
         return [Banner("Converged: the estimates were checked to be a maximum.", "good")]
     if verdict.converged:
@@ -55,8 +59,8 @@ def _class_measures(measures: Mapping[str, float]) -> Iterator[str]:
         yield f"; G² {fixed(measures['g2'])} on {measures['df_resid']:,.6g} df"
 
 
-def _starts_note(estimate: Estimate) -> Iterator[str]:
-    starts, best = estimate.peak.starts, estimate.peak.loglik
+def _starts_note(results: Results) -> Iterator[str]:
+    starts, best = results.starts, results.loglik
     if len(starts) > 1:
         reached = sum(abs(start.loglik - best) <= 0.01 + 1e-10 * abs(best) for start in starts)
         stopped = sum(start.outcome == "stopped" for start in starts)
@@ -64,14 +68,14 @@ def _starts_note(estimate: Estimate) -> Iterator[str]:
         yield f"Best of {len(starts)} starts{early}; {reached} reached this peak. See fit.starts."
 
 
-def _estimates(estimate: Estimate) -> Iterator[PagePart]:
-    variables = [v for v in estimate.likelihood.variables if v.role != "per_row"]
-    statuses = [np.ravel(estimate.verdict.status[variable.name]) for variable in variables]
+def _estimates(results: Results) -> Iterator[PagePart]:
+    variables = [v for v in results.variables if v.role != "per_row"]
+    statuses = [np.ravel(results.verdict.status[variable.name]) for variable in variables]
     quota = _fair_share([len(status) for status in statuses])
     rows = [
         row
         for variable, status in zip(variables[:WHOLE_ROWS], statuses, strict=False)
-        for row in _rows(estimate, variable, status, quota)
+        for row in _rows(results, variable, status, quota)
     ]
     flagged = [position for position, row in enumerate(rows) if row[-1] not in (OK, FIXED, "")]
     yield TextTable(["", "estimate", "se", "status"], rows, words=(0, 3), flagged=flagged)
@@ -81,17 +85,17 @@ def _estimates(estimate: Estimate) -> Iterator[PagePart]:
         yield Text(f"fit.summary() lists all {tally.total():,} values: {kinds}.", "muted")
 
 
-def _fair_share(sizes: list[int]) -> int:
+def _fair_share(lengths: list[int]) -> int:
     """Return the most rows for one variable, such that short ones show whole and all fit."""
-    if sum(sizes) <= WHOLE_ROWS:
+    if sum(lengths) <= WHOLE_ROWS:
         return WHOLE_ROWS
-    fitting = (n for n in range(MOST_ROWS, 1, -1) if np.minimum(sizes, n).sum() <= MOST_ROWS)
+    fitting = (n for n in range(MOST_ROWS, 1, -1) if np.minimum(lengths, n).sum() <= MOST_ROWS)
     return next(fitting, 1)
 
 
-def _rows(estimate: Estimate, variable: Variable, status: Array, quota: int) -> Iterator[list[str]]:
-    values = np.ravel(estimate.peak.params[variable.name])
-    errors = np.ravel(estimate.verdict.se[variable.name])
+def _rows(results: Results, variable: Variable, status: Array, quota: int) -> Iterator[list[str]]:
+    values = np.ravel(results.params[variable.name])
+    errors = np.ravel(results.se[variable.name])
     for index in _shown(status, quota):
         value, error = float(values[index]), float(errors[index])
         se = rounded(error, error) if status[index] == OK else MISSING

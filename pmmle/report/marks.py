@@ -73,11 +73,13 @@ def whole_numbers(values: Array) -> bool:
     return bool((values == np.rint(values)).all())
 
 
-def curve_grid(sample: Sample, floor: float, size: int = 400) -> Array:
-    """Return points that span the bulk of the sample, with a margin."""
+def curve_grid(sample: Sample, floor: float = -np.inf, ceiling: float = np.inf) -> Array:
+    """Return points that span the bulk of the sample, with a margin within the support."""
     low, high = sample.bulk()
     margin = 0.12 * (high - low) or 0.5 * abs(low) or 1.0
-    return np.linspace(max(low - margin, floor), high + margin, size)
+    # A density may be infinite at an end of its support that no value can take.
+    inside = 0.01 * margin if 0 < floor < 1e-300 else 0.0
+    return np.linspace(max(low - margin, floor + inside), min(high + margin, ceiling - inside), 400)
 
 
 def draw_curves(ax: Axes, sample: Sample, points: Array, fitted: Array) -> None:

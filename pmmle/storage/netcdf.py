@@ -15,7 +15,8 @@ import xarray as xr
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.core.variables import Variable
+from pmmle.core.results import Results, Start
+from pmmle.core.variables import Labelled, Variable
 from pmmle.core.verdict import (
     BOUNDARY,
     FIXED,
@@ -27,14 +28,12 @@ from pmmle.core.verdict import (
     Verdict,
 )
 from pmmle.data import Schema
+from pmmle.inference.advice import advice
 from pmmle.inference.estimate import Estimate
-from pmmle.inference.likelihood import Peak
+from pmmle.inference.likelihood import WithRows
 from pmmle.mixtures.bound import BoundFamily
-from pmmle.mixtures.likelihood import FamilyLikelihood
-from pmmle.optimise.multistart import Start
 from pmmle.report.page import printable
 from pmmle.storage.files import write_file
-from pmmle.storage.saved import SavedLikelihood, restored
 from pmmle.storage.tables import MOST_CELLS, Kept, Tables
 from pmmle.storage.values import from_json, to_json
 
@@ -44,32 +43,32 @@ ENGINE: Final = "h5netcdf"
 # A status is stored as its position in this list.
 STATUSES = np.array([OK, FIXED, BOUNDARY, UNIDENTIFIED, UNBOUNDED, UNCONVERGED], dtype=STATUS_DTYPE)
 
-type Labelled = list[tuple[Variable, Array]]
 
-
-def write(path: str | os.PathLike[str], estimate: Estimate, tables: Tables) -> None:
+def write(
+    path: str | os.PathLike[str], results: Results, estimate: Estimate | None, tables: Tables
+) -> None:
     """Save a fit. A file at `path` is replaced only once the new one is complete."""
-    verdict, latent = estimate.verdict, _unless_refused(lambda: _latent(estimate))
-    codes = {name: _codes(status) for name, status in verdict.status.items()}
-    named = {"params": estimate.peak.params, "se": verdict.se, "status": codes}
+    latent = _unless_refused(lambda: _latent(estimate) if estimate else results.latent)
+    codes = {name: _codes(status) for name, status in results.verdict.status.items()}
+    named = {"params": results.params, "se": results.se, "status": codes}
     groups = {
-        group: _dataset((v, values[v.name]) for v in estimate.likelihood.variables)
+        group: _dataset((v, values[v.name]) for v in results.variables)
         for group, values in named.items()
     }
     groups["status"].attrs["flag_meanings"] = " ".join(STATUSES)
     groups["latent"] = _dataset(latent or [])
     arrays = {f"table_{i}": table.values for i, table in enumerate(tables.kept)}
-    arrays |= {} if estimate.peak.path is None else {"path": estimate.peak.path}
+    arrays |= {} if results.path is None else {"path": results.path}
     groups["tables"] = xr.Dataset(
         {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
     )
-    header = {key: to_json(value) for key, value in _header(estimate, tables, latent).items()}
+    header = {key: to_json(value) for key, value in _header(results, tables, latent).items()}
     groups["/"] = xr.Dataset(attrs={"pmmle_format": FORMAT, "header": json.dumps(header)})
     # Built in memory: HDF5 crashes the process if one of its own writes fails.
     write_file(path, xr.DataTree.from_dict(groups).to_netcdf(engine=ENGINE))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Estimate, Tables]:
+def read(path: str | os.PathLike[str]) -> tuple[Results, Tables]:
     """Read a saved fit whole, and close the file."""
     file = Path(path).expanduser()
     if not file.is_file():
@@ -95,25 +94,24 @@ def read(path: str | os.PathLike[str]) -> tuple[Estimate, Tables]:
     )
 
 
-def _header(estimate: Estimate, tables: Tables, latent: Labelled | None) -> dict[str, Any]:
-    likelihood, peak = estimate.likelihood, estimate.peak
-    bound = getattr(likelihood, "bound", None)
+def _header(results: Results, tables: Tables, latent: Labelled | None) -> dict[str, Any]:
+    bound = results.predictor
+    assert bound is None or isinstance(bound, BoundFamily)
     return {
-        "title": likelihood.title,
-        "loglik": peak.loglik,
-        "converged": estimate.verdict.converged,
-        "finite_top": estimate.has_finite_top,
-        "n_obs": likelihood.n_obs,
-        "n_params": estimate.n_params,
-        "criteria": estimate.criteria,
-        "fingerprint": _unless_refused(likelihood.fingerprint),
-        "notes": list(estimate.notes),
-        "advice": estimate.advice,
-        "cautions": likelihood.cautions(peak, estimate.verdict),
-        "hidden": list(likelihood.hidden),
-        "potentials": list(likelihood.potentials),
-        "starts": [list(astuple(start)) for start in peak.starts],
-        "variables": [_entry(variable) for variable in likelihood.variables],
+        "title": results.title,
+        "loglik": results.loglik,
+        "converged": results.verdict.converged,
+        "finite_top": results.verdict.has_finite_top,
+        "n_obs": results.n_obs,
+        "n_params": results.n_params,
+        "criteria": results.criteria,
+        "digests": _unless_refused(lambda: results.fingerprint),
+        "notes": list(results.notes),
+        "advice": results.advice,
+        "hidden": list(results.hidden),
+        "potentials": list(results.potentials),
+        "starts": [list(astuple(start)) for start in results.starts],
+        "variables": [_entry(variable) for variable in results.variables],
         "latent": None if latent is None else [_entry(variable) for variable, _ in latent],
         "tables": [[table.call, table.labels] for table in tables.kept],
         "family": bound and bound.family,
@@ -121,7 +119,7 @@ def _header(estimate: Estimate, tables: Tables, latent: Labelled | None) -> dict
     }
 
 
-def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
+def _restore(tree: xr.DataTree) -> tuple[Results, Tables]:
     header = {key: from_json(value) for key, value in json.loads(tree.attrs["header"]).items()}
 
     def group(name: str, entries: list[Any]) -> Labelled:
@@ -131,41 +129,53 @@ def _restore(tree: xr.DataTree) -> tuple[Estimate, Tables]:
     def values(name: str) -> Values:
         return {variable.name: array for variable, array in group(name, header["variables"])}
 
-    family = header["family"]
-    likelihood = SavedLikelihood(
-        variables=tuple(Variable(*entry) for entry in header["variables"]),
+    arrays = {name: array.to_numpy() for name, array in tree["tables"].data_vars.items()}
+    status = {name: np.asarray(STATUSES[x], STATUS_DTYPE) for name, x in values("status").items()}
+    verdict = Verdict(status, header["converged"], header["finite_top"])
+    variables, family = tuple(Variable(*entry) for entry in header["variables"]), header["family"]
+    if "digests" not in header:
+        header |= _upgrade(header, variables, verdict)
+    results = Results(
         title=header["title"],
+        variables=variables,
         n_obs=header["n_obs"],
-        dimension=header["n_params"],
-        digest=header["fingerprint"],
-        measures=header["criteria"],
-        warnings=header["cautions"],
-        latent=None if header["latent"] is None else group("latent", header["latent"]),
-        bound=family and BoundFamily(family, _schema(family, *header["columns"])),
+        params=values("params"),
+        loglik=header["loglik"],
+        starts=tuple(Start(*start) for start in header["starts"]),
+        path=arrays.get("path"),
         notes=tuple(header["notes"]),
         hidden=tuple(header["hidden"]),
         potentials=tuple(header["potentials"]),
+        predictor=family and BoundFamily.of(family, _schema(family, *header["columns"])),
+        verdict=verdict,
+        advice=header["advice"],
+        se=values("se"),
+        n_params=header["n_params"],
+        criteria=header["criteria"],
+        fingerprint=header["digests"],
+        latent=None if header["latent"] is None else group("latent", header["latent"]),
     )
-    arrays = {name: array.to_numpy() for name, array in tree["tables"].data_vars.items()}
-    starts = tuple(Start(*start) for start in header["starts"])
-    peak = Peak(values("params"), header["loglik"], starts, arrays.get("path"))
-    status = {name: np.asarray(STATUSES[x], STATUS_DTYPE) for name, x in values("status").items()}
-    kept = [
-        Kept(call, rows, arrays[f"table_{i}"]) for i, (call, rows) in enumerate(header["tables"])
-    ]
-    verdict = Verdict(status, values("se"), header["converged"])
-    return restored(likelihood, peak, verdict, header["finite_top"], header.get("advice")), Tables(
-        kept
-    )
+    tables = enumerate(header["tables"])
+    return results, Tables([Kept(call, rows, arrays[f"table_{i}"]) for i, (call, rows) in tables])
 
 
-def _latent(estimate: Estimate) -> Labelled | None:
-    """Return the hidden variables, but not a mixture's memberships of very many rows."""
-    likelihood = estimate.likelihood
-    if isinstance(likelihood, FamilyLikelihood) and likelihood.bound.mixed:
-        cells = likelihood.data.n_rows * likelihood.bound.n_components
-        return estimate.hidden_estimates if cells <= MOST_CELLS else None
-    return estimate.hidden_estimates
+def _upgrade(
+    header: dict[str, Any], variables: Sequence[Variable], verdict: Verdict
+) -> dict[str, Any]:
+    """Work out the two entries that the first files lack, from ``cautions`` and ``fingerprint``."""
+    parts = header["fingerprint"] and header["fingerprint"].split("/")
+    names = ["rows"] if header["family"] else ["cells", "sorted", "order"]
+    words = "\n".join([*advice(variables, verdict, None), *header["cautions"]])
+    return {
+        "advice": header.get("advice", words),
+        "digests": parts and {name: [part] for name, part in zip(names, parts, strict=False)},
+    }
+
+
+def _latent(estimate: Estimate) -> Labelled:
+    """Return the hidden variables, but not a mixture's responsibilities for very many rows."""
+    rows = estimate.likelihood
+    return rows.hidden_estimates(estimate.peak, MOST_CELLS) if isinstance(rows, WithRows) else []
 
 
 def _unless_refused[T](compute: Callable[[], T]) -> T | None:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pmmle import families
+from pmmle.families.densities.family import Family
 from pmmle.mixtures.mixture import Mixture
 
 # By type: the parts that describe a value, and the way back. Subclasses come before their bases.
@@ -41,12 +42,8 @@ _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda parts: datetime.timedelta(*parts),
     ),
 }
-_FAMILIES = {
-    name: kind
-    for name in families.__all__
-    if isinstance(kind := getattr(families, name), type) and issubclass(kind, families.Family)
-}
-_FAMILIES["Mixture"] = Mixture
+_FAMILIES = {"Mixture": Mixture} | {name: getattr(families, name) for name in families.__all__}
+
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     **{kind.__name__: build for kind, (_, build) in _FORMS.items()},
@@ -63,7 +60,7 @@ def to_json(value: Any) -> Any:
         return [to_json(each) for each in value]
     if isinstance(value, Mapping):
         return {"type": "dict", "value": to_json([list(pair) for pair in value.items()])}
-    if isinstance(value, families.Family):
+    if isinstance(value, Family):
         arguments = {each.name: getattr(value, each.name) for each in fields(value)}
         return {"type": type(value).__name__, "value": to_json(arguments)}
     for kind, (describe, _) in _FORMS.items():

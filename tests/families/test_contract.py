@@ -16,18 +16,24 @@ from scipy import stats
 import pmmle
 from pmmle import (
     Bernoulli,
+    Beta,
     Binomial,
     Categorical,
     Exponential,
+    Gamma,
     Independent,
     Mixture,
     Multinomial,
     MvNormal,
+    MvStudentT,
+    NegativeBinomial,
     Normal,
     Poisson,
+    StudentT,
 )
 from pmmle.data import read
-from pmmle.families.base.passes import summarise
+from pmmle.families.densities.passes import summarise
+from pmmle.mixtures.on_rows import likelihood_on
 from pmmle.result import estimate_of
 
 COV = np.array([[1.0, 0.4, 0.1], [0.4, 2.0, -0.3], [0.1, -0.3, 0.5]])
@@ -98,6 +104,31 @@ CASES = {
         lambda rng, z: rng.poisson(np.where(z, [1, 2, 5], [4, 3, 1])) + np.eye(3, dtype=int)[1],
         lambda x, p: np.array([stats.multinomial.logpmf(row, row.sum(), p) for row in x]),
         gaps=False,
+    ),
+    "gamma": Case(
+        Gamma(),
+        lambda rng, z: rng.gamma(2 + 8 * z, [1, 3]),
+        lambda x, alpha, beta: stats.gamma(alpha, scale=1 / beta).logpdf(x).sum(1),
+    ),
+    "beta": Case(
+        Beta(),
+        lambda rng, z: rng.beta(2 + 8 * z, [3, 5]),
+        lambda x, alpha, beta: stats.beta(alpha, beta).logpdf(x).sum(1),
+    ),
+    "negative binomial": Case(
+        NegativeBinomial(),
+        lambda rng, z: rng.negative_binomial([2, 3], 0.5 - 0.43 * z),
+        lambda x, mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu)).logpmf(x).sum(1),
+    ),
+    "t": Case(
+        StudentT(),
+        lambda rng, z: rng.standard_t(2, (len(z), 2)) + [4, 3] * z,
+        lambda x, nu, mu, sigma: stats.t(nu, mu, sigma).logpdf(x).sum(1),
+    ),
+    "multivariate t": Case(
+        MvStudentT(),
+        lambda rng, z: stats.multivariate_t(None, COV, 2).rvs(len(z), rng) + 4 * z,
+        lambda x, nu, mu, scale: stats.multivariate_t(mu, scale, nu).logpdf(x),
     ),
     "independent": Case(
         Independent({(0, 1): MvNormal(), 2: Normal(), 3: Poisson(), 4: Categorical()}),
@@ -181,7 +212,9 @@ def test_weights_equal_repeated_rows(name, count, gaps):
 @every_family
 @given(cuts=st.lists(st.integers(0, 400), min_size=2, max_size=2).map(sorted))
 def test_merged_statistics_equal_whole_ones(name, cuts):
-    family, x = setting(name, gaps=name not in ("full", "known mu", "known cov", "independent"))
+    family, x = setting(
+        name, gaps=name not in ("full", "known mu", "known cov", "multivariate t", "independent")
+    )
     data = read(family, x)
     density = family.bind(data.schema)
     a, b, c = (
@@ -248,6 +281,13 @@ SHARED = [
     ("full", "cov"),
     ("full", "mu"),
     ("independent", "p"),
+    ("gamma", "alpha"),
+    ("beta", "beta"),
+    ("negative binomial", "alpha"),
+    ("t", "nu"),
+    ("t", "mu"),
+    ("multivariate t", "scale"),
+    ("multivariate t", "nu"),
 ]
 
 
@@ -260,7 +300,7 @@ def test_derivatives_match_differences(name, count, shared, gaps):
     family, x = setting(name, gaps=gaps, n=40)
     weights = np.arange(len(x)) % 3 + 1
     likelihood = estimate_of(quiet_fit(Mixture(family, count, shared=shared), x)).likelihood
-    likelihood = type(likelihood)(likelihood.bound, read(family, x, weights))
+    likelihood = likelihood_on(likelihood.bound, read(family, x, weights))
     point = np.random.default_rng(0).normal(0.5, 0.3, likelihood.space.size)
     every, size = np.eye(len(point)), np.abs(likelihood.gradient(point)[1]).max()
 
@@ -269,7 +309,7 @@ def test_derivatives_match_differences(name, count, shared, gaps):
     )
     hessian = differences(lambda at: likelihood.gradient(at)[1], point)
     assert_allclose(likelihood.information(point, every), -hessian, atol=1e-6 * size)
-    scores = differences(lambda at: likelihood.logpdf(likelihood.natural(at), x), point)
+    scores = differences(lambda at: likelihood.bound.logpdf(likelihood.natural(at), x), point)
     products = scores * weights @ scores.T
     assert_allclose(likelihood.score_products(point, every), products, atol=1e-7 * products.max())
     for key, slopes in likelihood.tangents(point, every).items():

@@ -23,7 +23,7 @@ from pmmle import (
     MvNormal,
     Normal,
 )
-from pmmle.mixtures.bound import share_out
+from pmmle.mixtures.structures import bayes_in_place
 
 SEEDS = range(8)
 TWO_NORMALS = Mixture(Normal(), 2)
@@ -286,7 +286,7 @@ def test_the_number_of_components_is_tested_by_the_bootstrap():
 def test_the_vectorised_softmax_is_accurate_to_rounding(logs, shift):
     logs = np.array(logs) / 2 + shift
     shares = logs[:, None].repeat(21, axis=1)
-    totals = share_out(shares, np.ones(len(logs)), np.ones(21))
+    totals = bayes_in_place(shares, np.zeros(len(logs)), np.ones(21))
     assert_allclose(totals, special.logsumexp(logs), rtol=1e-15, atol=1e-15)
     assert_allclose(shares.T, np.tile(special.softmax(logs), (21, 1)), rtol=2e-15)
 

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import pmmle
 from corpus import pitfalls
 from corpus.pitfalls import declared
-from pmmle.bayes.evaluator import quickly
+from pmmle.graph.backend.compiling import quickly
 
 pytestmark = pytest.mark.filterwarnings("ignore:No safe default transform")
 

@@ -1,1 +1,1 @@
-"""What families are built from: parameters, domains, statistics, and densities to extend."""
+"""What densities and priors are made of: parameters, their domains, and statistics."""

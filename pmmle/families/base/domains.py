@@ -14,7 +14,7 @@ import numpy as np
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import EDGE
-from pmmle.families.kernels.cholesky import SINGULAR, diagonal, factorise
+from pmmle.families.kernels.cholesky import SINGULAR, dependent_columns, diagonal, factorise
 
 # EM keeps probabilities this far from 0, so that they can recover, until it has converged.
 FLOOR = 1e-13
@@ -73,6 +73,10 @@ class Domain:
         """Say for each vector whether it lies where the likelihood is infinite."""
         return False
 
+    def flaw(self, value: Array) -> tuple[Array, str]:
+        """Mark the columns to blame for one value's infinite likelihood, and say what they are."""
+        return self.on_edge(value), "constant"
+
 
 class Positive(Domain):
     """Positive numbers: a scale, a variance or a rate."""
@@ -122,6 +126,29 @@ class NonNegative(Positive):
 
     def collapsed(self, roots: Array) -> Array | bool:
         return False
+
+
+class Limiting(NonNegative):
+    """Shapes whose limit at infinity is a distribution too, as the normal is of Student's t.
+
+    The roots are those of the reciprocal.
+    """
+
+    rule = "positive"
+    #: Formulas take infinity at this value, where their slopes still stand clear of rounding.
+    LARGEST = 1e10
+
+    def contains(self, value: Array) -> bool:
+        return bool((value > 0).all())
+
+    def free(self, value: Array) -> Array:
+        return super().free(np.minimum(value, self.LARGEST))
+
+    def roots(self, value: Array, floor: float) -> Array:
+        return np.asarray(value**-0.5)
+
+    def from_roots(self, roots: Array, floor: float) -> Array:
+        return np.where(roots * roots * self.LARGEST > 1, 1 / (roots * roots), np.inf)
 
 
 class Probability(Domain):
@@ -271,3 +298,6 @@ class Covariance(Domain):
 
     def collapsed(self, roots: Array) -> Array | bool:
         return np.asarray(roots[..., 0] == 0)
+
+    def flaw(self, value: Array) -> tuple[Array, str]:
+        return dependent_columns(value), "constant or linearly dependent"

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array
-from pmmle.core.errors import InputError, listing
-from pmmle.core.labels import by_label
+from pmmle.core.errors import InputError
+from pmmle.core.labels import Coords, read_array
 from pmmle.families.base.domains import Domain
-
-type Coords = Mapping[str, Sequence[Hashable]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,28 +69,44 @@ class Parameter:
             return public.reshape((*lead, *self.domain.shape))
         return public.reshape(*lead, -1)[..., self.places[: self.domain.size]]
 
-    def accept(self, given: Any, lead: tuple[int, ...] = ()) -> Array:
+    def accept(self, given: Any, lead: Coords | None = None) -> Array:
         """Check a value that a user typed, and return it as the numerics hold it."""
-        shape = (*lead, *self.shape)
         try:
-            array = np.asarray(_by_label(given, [*map(range, lead), *self.coords.values()]), float)
-            if lead and array.shape == lead and np.prod(self.shape) == 1:
-                array = array.reshape(shape)
-            public = np.broadcast_to(array, shape)
-        except (TypeError, ValueError) as error:
-            dims = listing(["component"] * len(lead) + list(self.coords)) or "a single number"
+            public = read_array(self.name, given, {**(lead or {}), **self.coords})
+        except InputError as error:
             hint = "" if lead else " In a mixture, a known value holds for every component."
-            raise InputError(
-                f"{self.name} must have shape {shape} ({dims}), but is {given!r:.200}.{hint}"
-            ) from error
+            raise InputError(f"{error}{hint}") from None
         value = np.array(self.adopt(public))
         if not (self.domain.contains(value) and np.array_equal(self.publish(value), public)):
             form = "" if self.places is None else ", with 0 in the cells that the family lacks"
             raise InputError(f"{self.name} must be {self.domain.rule}{form}, not {given!r:.200}.")
         return value
 
+    def take(self, value: Array, columns: Array) -> Array:
+        """Return the values for some continuous columns, unless one value serves them all."""
+        if self.shape[:1] != self.domain.shape[:1]:
+            return value
+        return (
+            value[..., columns]
+            if len(self.domain.shape) == 1
+            else value[..., columns[:, None], columns]
+        )
 
-class Labelled(dict[Hashable, Any]):
+    def select(self, columns: Array) -> Parameter:
+        """Return the parameter of some continuous columns."""
+        width = len(columns)
+        return replace(
+            self,
+            domain=type(self.domain)(width)
+            if self.shape[:1] == self.domain.shape[:1]
+            else self.domain,
+            coords={dim: [labels[j] for j in columns] for dim, labels in self.coords.items()},
+            places=None if self.places is None else np.arange(width) * (width + 1),
+            known=None if self.known is None else self.take(self.known, columns),
+        )
+
+
+class HashableDict(dict[Hashable, Any]):
     """Values by label, inside a family, and so hashable."""
 
     def __hash__(self) -> int:  # type: ignore[override]
@@ -104,22 +118,9 @@ def frozen(name: str, value: Any) -> Any:
     if hasattr(value, "iloc"):
         value = value.to_dict("index") if value.ndim == 2 else value.to_dict()
     if isinstance(value, Mapping):
-        return Labelled({label: frozen(name, each) for label, each in value.items()})
+        return HashableDict({label: frozen(name, each) for label, each in value.items()})
     try:
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a number or an array, not {value!r:.80}.") from error
     return tuple(frozen(name, each) for each in array) if array.ndim else float(array)
-
-
-def _by_label(given: Any, axes: list[Sequence[Hashable]]) -> Any:
-    """Put values that come with labels in the order of `axes`."""
-    given = frozen("The value", given) if hasattr(given, "iloc") else given
-    if not isinstance(given, Mapping):
-        return given
-    for first, labels in enumerate(axes):
-        if (values := by_label(given, labels)) is not None:
-            return [_by_label(each, axes[first + 1 :]) for each in values]
-    if list(given) == list(range(len(given))):
-        return [_by_label(each, axes[1:]) for each in given.values()]
-    raise ValueError("the labels match no dim")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pmmle.core.arrays import Array, flat_stack
-from pmmle.data import Block
+from pmmle.data import Block, Scorer
 from pmmle.families.kernels import loops
 from pmmle.families.kernels.cholesky import WIDE, times_lower
 
@@ -104,3 +104,17 @@ def _wide_log_densities(
             origin, centred = mu[own.start], rows - mu[own.start]
             centres = (mu[own] - origin) @ each.T
         loops.distances(times_lower(centred, each), centres, offsets[number], out[own])
+
+
+def mahalanobis(normal: Scorer, centred: Scorer, block: Block) -> tuple[Array, Array, Array]:
+    """Return the rows' squared Mahalanobis distances, their cells, and the log density at the mean.
+
+    `centred` is the same normal with its mean at 0. Only the observed cells of a row count.
+    """
+    if block.seen is None:
+        width = block.values.shape[1]
+        cells, origin = np.array([width]), np.zeros((1, width))
+    else:
+        cells, origin = block.seen.sum(axis=1), 0 * block.floats
+    top = centred(Block(origin))
+    return (2 * (top - normal(block))).clip(0), cells, top

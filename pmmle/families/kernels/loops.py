@@ -24,9 +24,9 @@ ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 def normalise(
     logs: Array, log_w: Array, weights: Array, cutoff: float, totals: Array, work: Array
 ) -> None:
-    """Turn log densities (starts × components × rows) into memberships times `weights`.
+    """Turn log densities (starts × components × rows) into responsibilities times `weights`.
 
-    `totals` gets each row's log density under the mixture. A membership below ``exp(cutoff)``
+    `totals` gets each row's log density under the mixture. A responsibility below ``exp(cutoff)``
     times the largest becomes 0. The series stand in for exp and log, which do not vectorise; they
     are accurate to rounding. `work` is 2 × `TILE`.
     """

@@ -1,45 +1,40 @@
-"""Beta, DirichletPrior and gamma laws, whose hyperparameters count rows that were never seen."""
+"""Beta, Dirichlet and gamma priors, whose hyperparameters count rows that were never seen."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betaln, gammaln
 
 from pmmle.core.arrays import Array, Values
-from pmmle.data import Block
-from pmmle.families.base.density import Scorer
+from pmmle.data import Scorer
 from pmmle.families.base.domains import Domain, Positive
-from pmmle.families.base.linear import row_totals
 from pmmle.families.base.statistics import Totals
-from pmmle.families.categorical import CategoricalDensity
-from pmmle.families.exponential import ExponentialDensity
-from pmmle.families.priors.prior import Prior, for_each
+from pmmle.families.priors.prior import ConjugatePrior, cell_by_cell, for_each
 
 
 @dataclass(frozen=True, eq=False)
-class BetaPrior(Prior):
+class BetaPrior(ConjugatePrior):
     """Probabilities of success, after `alpha` successes and `beta` failures. By default uniform."""
 
     alpha: Array
     beta: Array
 
-    @classmethod
-    def weak(cls, density: Any, shared: frozenset[str], stats: Totals, narrowest: bool) -> Self:
-        return cls(density, shared, np.ones(len(density.trials)), np.ones(len(density.trials)))
-
-    def flat(self) -> Self:
-        return self
-
-    def hyperparameters(self, kind: str) -> dict[str, Domain]:
-        return dict.fromkeys(("alpha", "beta"), Positive(len(self.density.trials)))
+    def hyperparameters(self, kind: str) -> dict[str, tuple[Array, Domain]]:
+        domain = Positive(len(self.alpha))
+        return {"alpha": (self.alpha, domain), "beta": (self.beta, domain)}
 
     def formula(self, kind: str) -> str:
         return "Beta(alpha, beta)"
+
+    def declare(
+        self, kind: str, name: str, cells: Array, layout: dict[str, Any], spread: Any
+    ) -> Any:
+        import pymc as pm
+
+        return pm.Beta(name, self.alpha[cells], self.beta[cells], **layout)
 
     def updated(self, stats: Totals) -> Self:
         stats = stats.pooled(bool(self.shared))
@@ -64,23 +59,23 @@ class BetaPrior(Prior):
 
 
 @dataclass(frozen=True, eq=False)
-class DirichletPrior(Prior):
+class DirichletPrior(ConjugatePrior):
     """Probabilities of several outcomes, after `a` of each. By default uniform."""
 
     a: Array
 
-    @classmethod
-    def weak(cls, density: Any, shared: frozenset[str], stats: Totals, narrowest: bool) -> Self:
-        return cls(density, shared, np.ones(density.simplexes.size))
-
-    def flat(self) -> Self:
-        return self
-
-    def hyperparameters(self, kind: str) -> dict[str, Domain]:
-        return {"a": Positive(self.density.simplexes.size)}
+    def hyperparameters(self, kind: str) -> dict[str, tuple[Array, Domain]]:
+        return {"a": (self.a, Positive(len(self.a)))}
 
     def formula(self, kind: str) -> str:
         return "Dirichlet(a)"
+
+    def declare(
+        self, kind: str, name: str, cells: Array, layout: dict[str, Any], spread: Any
+    ) -> Any:
+        import pymc as pm
+
+        return pm.Dirichlet(name, self.a[cells], **layout)
 
     def updated(self, stats: Totals) -> Self:
         return replace(self, a=self.a + stats.pooled(bool(self.shared)).total)
@@ -95,39 +90,44 @@ class DirichletPrior(Prior):
         return {"p": self.a / self.density.simplexes.sums(self.a)}
 
     def predictive(self, n_components: int) -> Scorer:
-        a = for_each(n_components, self.a)
-        if isinstance(self.density, CategoricalDensity):
-            return self.density.scorer({"p": for_each(n_components, self.expected()["p"])})
-        return partial(_dirichlet_multinomial, a, gammaln(a), a.sum(axis=1, keepdims=True))
+        scorer: Scorer = self.density.predictive(for_each(n_components, self.a))
+        return scorer
 
 
 @dataclass(frozen=True, eq=False)
-class GammaPrior(Prior):
+class GammaPrior(ConjugatePrior):
     """Rates, after `alpha` events in a time of `beta`. By default, one event."""
 
     alpha: Array
     beta: Array
 
     @classmethod
-    def weak(cls, density: Any, shared: frozenset[str], stats: Totals, narrowest: bool) -> Self:
-        # The time is that of the fastest component, so it adds at most one row to any.
-        events, time = _events_and_time(density, stats)
+    def weak(cls, density: Any, shared: frozenset[str], stats: Totals, longest: float) -> Self:
+        """Take the time of the fastest component, so that the prior adds at most one row to any."""
+        events, time = density.events_and_time(stats)
         waits = np.where((events > 0) & (time > 0), time / events, np.inf).min(axis=0)
-        longest = np.inf if isinstance(density, ExponentialDensity) else 1.0
         beta = np.minimum(np.where(waits < np.inf, waits, 1.0), longest)
         return cls(density, shared, np.ones_like(beta), beta)
 
     def flat(self) -> Self:
         return replace(self, beta=np.zeros_like(self.beta))
 
-    def hyperparameters(self, kind: str) -> dict[str, Domain]:
-        return dict.fromkeys(("alpha", "beta"), Positive(len(self.alpha)))
+    def hyperparameters(self, kind: str) -> dict[str, tuple[Array, Domain]]:
+        domain = Positive(len(self.alpha))
+        return {"alpha": (self.alpha, domain), "beta": (self.beta, domain)}
 
     def formula(self, kind: str) -> str:
         return "Gamma(alpha, beta)"
 
+    def declare(
+        self, kind: str, name: str, cells: Array, layout: dict[str, Any], spread: Any
+    ) -> Any:
+        import pymc as pm
+
+        return pm.Gamma(name, self.alpha[cells], self.beta[cells], **layout)
+
     def updated(self, stats: Totals) -> Self:
-        events, time = _events_and_time(self.density, stats.pooled(bool(self.shared)))
+        events, time = self.density.events_and_time(stats.pooled(bool(self.shared)))
         return replace(self, alpha=self.alpha + events, beta=self.beta + time)
 
     def improper(self) -> tuple[str, str] | None:
@@ -140,52 +140,11 @@ class GammaPrior(Prior):
         return {self.density.name: self.alpha / self.beta}
 
     def predictive(self, n_components: int) -> Scorer:
-        law = _lomax if isinstance(self.density, ExponentialDensity) else _negative_binomial
         each = for_each(n_components, self.alpha), for_each(n_components, self.beta)
-        return partial(cell_by_cell, law, each)
-
-
-def cell_by_cell(law: Callable[..., Array], settings: tuple[Array, ...], block: Block) -> Array:
-    """Sum ``law(cell, *settings)`` over the observed cells of each row, for each component."""
-    out = np.empty((len(settings[0]), len(block)))
-    for c, own in enumerate(zip(*settings, strict=True)):
-        if block.sparse:  # Start from a row of zeros, and correct it at the cells that are stored.
-            zeros, stored = law(np.zeros(1), *own), block.filled.copy()
-            at = stored.indices
-            stored.data = law(stored.data, *(setting[at] for setting in own)) - zeros[at]
-            out[c] = zeros.sum() + row_totals(stored)
-        else:
-            terms = law(block.floats, *own)
-            out[c] = (terms if block.seen is None else np.where(block.seen, terms, 0.0)).sum(axis=1)
-    return out
-
-
-def _events_and_time(density: Any, stats: Totals) -> tuple[Array, Array]:
-    waits = isinstance(density, ExponentialDensity)
-    return (stats.count, stats.total) if waits else (stats.total, stats.count)
+        return partial(cell_by_cell, self.density.predictive, each)
 
 
 def _beta_binomial(x: Array, trials: Array, alpha: Array, beta: Array) -> Array:
+    from scipy.special import betaln
+
     return np.asarray(betaln(alpha + x, beta + (trials - x)) - betaln(alpha, beta))
-
-
-def _lomax(x: Array, alpha: Array, beta: Array) -> Array:
-    return np.asarray(np.log(alpha / beta) - (alpha + 1) * np.log1p(x / beta))
-
-
-def _negative_binomial(x: Array, alpha: Array, beta: Array) -> Array:
-    ways = gammaln(alpha + x) - gammaln(alpha)
-    return np.asarray(ways - alpha * np.log1p(1 / beta) - x * np.log1p(beta))
-
-
-def _dirichlet_multinomial(a: Array, log_gammas: Array, whole: Array, block: Block) -> Array:
-    """Only counts above 0 contribute, so sparse rows cost what they hold."""
-    from scipy.sparse import csr_array
-
-    counts = csr_array(block.filled, copy=True)
-    out = gammaln(whole) - gammaln(whole + row_totals(counts))
-    values, at = counts.data, counts.indices
-    for c in range(len(a)):
-        counts.data = gammaln(a[c, at] + values) - log_gammas[c, at]
-        out[c] += row_totals(counts)
-    return np.asarray(out)

@@ -1,4 +1,4 @@
-"""The normal-inverse-Wishart law, and its special case for independent columns.
+"""The normal-inverse-Wishart prior, and its special case for independent columns.
 
 The covariance is InverseWishart(nu, psi); a single variance is InverseGamma(nu / 2, psi / 2).
 Given it, each mean is Normal(mean, covariance / kappa). A new row then follows Student's t.
@@ -6,59 +6,29 @@ Given it, each mean is Normal(mean, covariance / kappa). A new row then follows 
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln
 
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError
-from pmmle.data import Block
-from pmmle.families.base.density import Scorer
+from pmmle.data import Block, Scorer
 from pmmle.families.base.domains import Domain, Positive
-from pmmle.families.base.gaussian import ROUNDING
-from pmmle.families.base.statistics import CrossMoments, Moments, Statistics
+from pmmle.families.base.statistics import Moments, merged
 from pmmle.families.kernels.cholesky import diagonal, factorise
-from pmmle.families.priors.counts import cell_by_cell
-from pmmle.families.priors.prior import Prior, for_each
+from pmmle.families.kernels.covariance import mahalanobis
+from pmmle.families.priors.prior import ConjugatePrior, cell_by_cell, for_each
 
 # The default prior knows as much about a mean as this many rows would.
 ROWS_BEHIND_MEAN = 0.01
 
 
-def merged[S: Statistics](stats: S, count: int) -> S:
-    """Merge `count` components into one, which keeps its leading axis."""
-    return reduce(add, (stats[k : k + 1] for k in range(count)))
-
-
-def squares(stats: Moments) -> Array:
-    """Return each column's sum of squared deviations; 0 where that is only rounding error."""
-    scatter = diagonal(stats.scatter) if isinstance(stats, CrossMoments) else stats.scatter
-    return np.where(scatter > stats.count * (ROUNDING * stats.mean) ** 2, scatter, 0.0)
-
-
-def column_moments(stats: Moments) -> tuple[Array, Array, Array]:
-    """Return each column's mean, its variance within components, and its variance over all.
-
-    A variance is exactly 0 where the column does not vary, or has no value.
-    """
-    total = stats.count.sum(axis=0)
-    shares = stats.count / np.where(total > 0, total, 1.0)
-    mean = (shares * stats.mean).sum(axis=0)
-    within = squares(stats).sum(axis=0) / np.where(total > 0, total, 1.0)
-    # Measured from one of the means, equal means differ by exactly 0.
-    gaps = stats.mean - np.where(stats.count > 0, stats.mean, -np.inf).max(axis=0, initial=-1e150)
-    between = (shares * (gaps - (shares * gaps).sum(axis=0)) ** 2).sum(axis=0)
-    return mean, within, within + np.where(between > (8 * ROUNDING * mean) ** 2, between, 0.0)
-
-
 @dataclass(frozen=True, eq=False)
-class GaussianPrior(Prior):
-    """What both laws share. The flat prior is the limit with `kappa` and `psi` at 0."""
+class GaussianPrior(ConjugatePrior):
+    """What both priors share. The flat prior is the limit with `kappa` and `psi` at 0."""
 
     mean: Array
     kappa: Array
@@ -122,6 +92,12 @@ class GaussianPrior(Prior):
             return self._student(mean, factor)
         return self._normal(mean, self._widened(spread.known, factor))
 
+    def _of_the_mean(self) -> dict[str, tuple[Array, Domain]]:
+        return {
+            "mean": (self.mean, Domain(len(self.mean))),
+            "kappa": (self.kappa, Positive(len(self.kappa))),
+        }
+
     def _normal(self, mean: Array, spread: Array) -> Scorer:
         scorer: Scorer = self.density.scorer({"mu": mean, self.density.spread.kind: spread})
         return scorer
@@ -129,7 +105,7 @@ class GaussianPrior(Prior):
 
 @dataclass(frozen=True, eq=False)
 class NormalInverseGamma(GaussianPrior):
-    """The law of independent columns, with a variance each or one for all."""
+    """The prior of independent columns, with a variance each or one for all."""
 
     @classmethod
     def weak(cls, density: Any, shared: frozenset[str], stats: Moments, narrowest: bool) -> Self:
@@ -143,10 +119,10 @@ class NormalInverseGamma(GaussianPrior):
         nu = np.full_like(self.nu, -self.density.power)
         return replace(self, kappa=0 * self.kappa, nu=nu, psi=0 * self.psi)
 
-    def hyperparameters(self, kind: str) -> dict[str, Domain]:
+    def hyperparameters(self, kind: str) -> dict[str, tuple[Array, Domain]]:
         if kind == "mu":
-            return {"mean": Domain(len(self.mean)), "kappa": Positive(len(self.mean))}
-        return dict.fromkeys(("nu", "psi"), Positive(len(self.psi)))
+            return self._of_the_mean()
+        return {"nu": (self.nu, Positive(len(self.nu))), "psi": (self.psi, Positive(len(self.psi)))}
 
     def formula(self, kind: str) -> str:
         variance = "sigma²" if self.density.power == 1 else "variance"
@@ -154,6 +130,24 @@ class NormalInverseGamma(GaussianPrior):
             law = "InverseGamma(nu/2, psi/2)"
             return f"√{law}" if kind == "sigma" else f"{law} on the diagonal"
         return f"Normal(mean, √({variance if self.conjugate else 'psi'}/kappa))"
+
+    def declare(
+        self, kind: str, name: str, cells: Array, layout: dict[str, Any], spread: Any
+    ) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        from pmmle.families.priors.distributions import root_inverse_gamma
+
+        if kind != "mu":
+            distribution = pm.InverseGamma if self.density.power == 2 else root_inverse_gamma
+            return distribution(name, self.nu[cells] / 2, self.psi[cells] / 2, **layout)
+        # A mean that is shared while the spreads differ is scaled by psi instead.
+        sigma = spread if self.density.power == 1 else pt.sqrt(spread)
+        sigma = (sigma if self.conjugate else np.sqrt(self.psi)) / np.sqrt(self.kappa)
+        copies = math.prod(layout["shape"]) // len(self.mean)
+        sigma = pt.broadcast_to(sigma, (copies, len(self.mean))).reshape(layout["shape"])
+        return pm.Normal(name, self.mean[cells], sigma, **layout)
 
     def improper(self) -> tuple[str, str] | None:
         mu, spread = self.density.parameters
@@ -166,6 +160,8 @@ class NormalInverseGamma(GaussianPrior):
         return by_column.sum(axis=-1, keepdims=True) if self.density.spherical else by_column
 
     def expected(self) -> Values:
+        from scipy.special import gammaln
+
         half, spare = self.density.power / 2, self.nu - self.density.power
         spread = (self.psi / 2) ** half * np.exp(gammaln(spare / 2) - gammaln(self.nu / 2))
         return {"mu": self.mean, self.density.spread.kind: np.where(spare > 0, spread, np.inf)}
@@ -181,6 +177,8 @@ class NormalInverseGamma(GaussianPrior):
         return np.asarray(spread * factor ** (self.density.power / 2))
 
     def _student(self, mu: Array, factor: Array) -> Scorer:
+        from scipy.special import gammaln
+
         scale, nu = self.psi * factor, for_each(len(mu), self.nu)
         if self.density.spherical:
             return partial(_joint_t, self._normal(mu, scale), self._normal(0 * mu, scale), nu)
@@ -190,7 +188,7 @@ class NormalInverseGamma(GaussianPrior):
 
 @dataclass(frozen=True, eq=False)
 class NormalInverseWishart(GaussianPrior):
-    """The law of a mean and a full covariance."""
+    """The prior of a mean and a full covariance."""
 
     @classmethod
     def weak(cls, density: Any, shared: frozenset[str], stats: Moments, narrowest: bool) -> Self:
@@ -199,7 +197,7 @@ class NormalInverseWishart(GaussianPrior):
         mean, kappa, variances = _units(density, stats, narrowest, known)
         # The correlations within components, shrunk as if each column brought one row with none.
         scatter, count, width = stats.scatter.sum(axis=0), stats.count.sum(), density.width
-        spread = np.sqrt(squares(stats).sum(axis=0))
+        spread = np.sqrt(stats.squares().sum(axis=0))
         spread[spread == 0] = np.inf
         correlation = scatter / spread / spread[:, None] * (count / (count + width))
         np.fill_diagonal(correlation, 1.0)
@@ -210,22 +208,29 @@ class NormalInverseWishart(GaussianPrior):
         nu = np.array([-1.0 - self.density.width])
         return replace(self, kappa=0 * self.kappa, nu=nu, psi=0 * self.psi)
 
-    def hyperparameters(self, kind: str) -> dict[str, Domain]:
+    def hyperparameters(self, kind: str) -> dict[str, tuple[Array, Domain]]:
         if kind == "mu":
-            return {"mean": Domain(self.density.width), "kappa": Positive(1)}
-        return {"nu": Positive(1), "psi": self.density.spread.domain}
+            return self._of_the_mean()
+        return {"nu": (self.nu, Positive(1)), "psi": (self.psi, self.density.spread.domain)}
 
     def formula(self, kind: str) -> str:
         if kind == "mu":
             return f"MvNormal(mean, {'cov' if self.conjugate else 'psi'}/kappa)"
         return "InverseWishart(nu, psi)"
 
-    def check(self) -> None:
-        if self.nu.item() <= (least := self.density.width - 1):
-            raise InputError(
-                f"nu in the prior of cov must exceed {least}, one less than the number of "
-                f"columns, but is {self.nu.item():g}."
-            )
+    def declare(
+        self, kind: str, name: str, cells: Array, layout: dict[str, Any], spread: Any
+    ) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        from pmmle.families.priors.distributions import inverse_wishart
+
+        if kind != "mu":
+            return inverse_wishart(name, self.nu[0], self.psi, **layout)
+        cov = spread if self.conjugate else pt.as_tensor(self.psi[None])
+        root = pt.linalg.cholesky(cov if len(layout["shape"]) > 1 else cov[0])
+        return pm.MvNormal(name, self.mean[cells], chol=root / np.sqrt(self.kappa[0]), **layout)
 
     def improper(self) -> tuple[str, str] | None:
         mu, cov = self.density.parameters
@@ -266,7 +271,7 @@ def _units(
     density: Any, stats: Moments, narrowest: bool, known: Array | None
 ) -> tuple[Array, Array, Array]:
     """Return the default mean and kappa, and each column's variance within a component."""
-    (mean, within, overall), scatter = column_moments(stats), squares(stats)
+    (mean, within, overall), scatter = stats.over_components(), stats.squares()
     if density.mu.known is not None:
         scatter = scatter + stats.count * (stats.mean - density.mu.known) ** 2
         within = scatter.sum(axis=0) / stats.count.sum(axis=0)
@@ -284,17 +289,10 @@ def _single_t(x: Array, mu: Array, precision: Array, power: Array, offset: Array
 
 
 def _joint_t(normal: Scorer, centred: Scorer, freedom: Array, block: Block) -> Array:
-    """Turn a normal density into Student's, on the observed cells of each row.
+    """Turn a normal density into Student's, on the observed cells of each row."""
+    from scipy.special import gammaln
 
-    `centred` is the same normal with its mean at 0, where it gives the normalising constant.
-    """
-    if block.seen is None:
-        width = block.values.shape[1]
-        cells, origin = np.array([width]), np.zeros((1, width))
-    else:
-        cells, origin = block.seen.sum(axis=1), 0 * block.floats
-    top = centred(Block(origin))
-    distance = (2 * (top - normal(block))).clip(0)
+    squares, cells, top = mahalanobis(normal, centred, block)
     power = (freedom + cells) / 2
     offset = gammaln(power) - gammaln(freedom / 2) + cells * np.log(2) / 2
-    return np.asarray(top + offset - power * np.log1p(distance))
+    return np.asarray(top + offset - power * np.log1p(squares))

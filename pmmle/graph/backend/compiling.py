@@ -10,26 +10,33 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pymc.pytensorf import rewrite_pregrad
+from pymc.pytensorf import compile as compile_with_generators
+from pymc.pytensorf import (
+    find_rng_nodes,
+    replace_rng_nodes,
+    reseed_rngs,
+    resolve_backend_compile_kwargs,
+    rewrite_pregrad,
+)
 from pytensor.compile.mode import Mode, get_mode
+from pytensor.graph import graph_replace, vectorize_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor.rewriting.math import local_pow_specialize, local_useless_reduce
-from pytensor.xtensor.type import XTensorType
 
-from pmmle.core.arrays import Array
-from pmmle.core.errors import InputError, unknown_name
+from pmmle.core.arguments import one_of
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
 from pmmle.graph.backend.folding import fold
 from pmmle.graph.backend.interpreter import Interpreter, can_interpret
 from pmmle.graph.backend.precision import widened
 from pmmle.graph.backend.rewrites import tidy
-from pmmle.graph.backend.tensors import Tensor
+from pmmle.graph.backend.tensors import Tensor, has_dims
 from pmmle.graph.backend.ufuncs import split_long, use_numpy
 
 BACKENDS = {"python": None, "numba": "NUMBA", "c": "CVM"}
@@ -55,12 +62,43 @@ def in_double() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def quickly() -> Iterator[None]:
+    """Have PyMC use the Python back end: it compiles in a tenth of a second, Numba in several."""
+    with without_c(), pytensor.config.change_flags(mode=PYTHON_MODE):
+        yield
+
+
+def model_function(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], random: bool = False
+) -> Callable[..., list[Array]]:
+    """Compile graphs of a model as they stand, for a few calls.
+
+    The function takes a dict with the inputs by name and, if it is `random`, a generator.
+    """
+    with quickly():
+        # The generators are replaced in place, so no other thread may do the same meanwhile.
+        outputs = replace_rng_nodes(list(outputs)) if random else list(outputs)
+        function = compile_with_generators(list(inputs), outputs, on_unused_input="ignore")
+        generators = find_rng_nodes(outputs)
+
+    def call(values: Values, rng: np.random.Generator | None = None) -> list[Array]:
+        with quickly():
+            if rng is not None:
+                reseed_rngs(generators, int(rng.integers(2**62)))
+            return [
+                np.array(x)
+                for x in function(*(np.asarray(values[v.name], v.dtype) for v in inputs))
+            ]
+
+    return call
+
+
 def choose_backend(requested: str | None, outputs: Sequence[Tensor]) -> str:
     """Prefer NumPy, which compiles in milliseconds, unless the graph loops in Python."""
     loops = any(isinstance(op, Scan) for op in ops_in(outputs))
     backend = ("numba" if loops else "python") if requested is None else str(requested).lower()
-    if backend not in BACKENDS:
-        raise unknown_name("backend", requested, BACKENDS)
+    one_of("backend", backend, BACKENDS)
     try:
         if backend != "python":
             pytensor.config.base_compiledir.mkdir(parents=True, exist_ok=True)
@@ -75,6 +113,11 @@ def choose_backend(requested: str | None, outputs: Sequence[Tensor]) -> str:
     return backend
 
 
+def compile_arguments(backend: str | None, given: dict[str, Any] | None) -> dict[str, Any]:
+    """Return what ``pm.sample`` makes of its arguments ``backend`` and ``compile_kwargs``."""
+    return dict(resolve_backend_compile_kwargs(backend, given))
+
+
 def ops_in(outputs: Sequence[Tensor]) -> list[Any]:
     """List the operations of a graph."""
     return [variable.owner.op for variable in ancestors(outputs) if variable.owner]
@@ -84,7 +127,7 @@ def lowered(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Return graphs of plain axes in double precision, with invalid parameters impossible."""
     # PyMC's CAR sums a scalar along an axis, which runs only once that sum is rewritten away.
     checks = in2out(local_check_parameter_to_ninf_switch, local_useless_reduce)
-    if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
+    if any(has_dims(variable) for variable in ancestors(outputs)):
         outputs = rewrite_graph(list(outputs), include=("lower_xtensor",), clone=True)
     return widened(rewrite_graph(list(outputs), include=(), custom_rewrite=checks, clone=True))
 

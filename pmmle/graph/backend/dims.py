@@ -4,17 +4,14 @@ from typing import Any
 
 import pymc as pm
 from pymc.logprob.transforms import Transform
-from pytensor.xtensor.type import XTensorType
 
-from pmmle.graph.backend.tensors import Tensor, like, plain
+from pmmle.graph.backend.tensors import Tensor, has_dims, like, plain
 
 
 def startable_transforms(model: pm.Model) -> dict[Tensor, Any]:
     """Return the model's transforms, in a form that takes an array for any variable."""
     return {
-        rv: _WithDims(rv, transform)
-        if transform and isinstance(rv.type, XTensorType)
-        else transform
+        rv: _WithDims(rv, transform) if transform and has_dims(rv) else transform
         for rv, transform in model.rvs_to_transforms.items()
     }
 

@@ -1,21 +1,20 @@
 """Private copies of the user's model, which later edits cannot reach."""
 
 import warnings
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.initial_point import make_initial_point_expression
-from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
-from pymc.pytensorf import replace_rng_nodes
+from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph, model_potential
+from pymc.pytensorf import toposort_replace
 from pytensor.graph.basic import Constant
 
 from pmmle.core.arrays import Values
-from pmmle.core.errors import InputError, unknown_name
+from pmmle.core.errors import InputError
 from pmmle.graph.backend.assertions import unchecked
-from pmmle.graph.backend.compiling import PYTHON_MODE, without_c
+from pmmle.graph.backend.compiling import model_function, without_c
 from pmmle.graph.backend.dims import startable_transforms
 from pmmle.graph.backend.tensors import Tensor, is_shared_data
 
@@ -55,6 +54,25 @@ def model_of(graph: Any, original: pm.Model) -> pm.Model:
     return model
 
 
+def add_potential(graph: Any, term: Tensor, name: str) -> None:
+    """Add a potential to a model's graph."""
+    graph.add_output(model_potential(term, name), import_missing=True)
+
+
+def free_variable(old: Tensor, prior: Tensor, transform: Any) -> Tensor:
+    """Return a free variable for a model's graph, with the name and dims of an `old` one."""
+    value = prior.type(old.name)
+    if transform is not None:
+        value = transform.forward(prior, *prior.owner.inputs).type(f"{old.name}_{transform.name}__")
+        value.tag.transform = transform
+    return model_free_rv(prior, value, transform, old.name, *old.owner.op.dims)
+
+
+def replace_in(graph: Any, pairs: list[tuple[Tensor, Tensor]]) -> None:
+    """Replace variables in a model's graph, though the new ones may depend on the old."""
+    toposort_replace(graph, pairs)
+
+
 def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
     """Copy a model with its data, and with its initial values unless `initvals` is false."""
     graph, copies = graph_of(model)
@@ -91,24 +109,5 @@ def _point(model: pm.Model, given: dict[Tensor, Any], transforms: dict[Tensor, A
             free_rvs=model.free_RVs, rvs_to_transforms=transforms, initval_strategies=given
         )
         # The search leaves a start at which an assertion fails.
-        graphs = replace_rng_nodes(unchecked(graphs))
-        point = pm.compile([], graphs, random_seed=0, mode=PYTHON_MODE)()
+        point = model_function([], unchecked(graphs), random=True)({}, np.random.default_rng(0))
     return {rv.name: np.asarray(value) for rv, value in zip(model.free_RVs, point, strict=True)}
-
-
-def names_in(given: Iterable[Any] | None, argument: str, known: Iterable[str]) -> list[str]:
-    """Read an argument that lists variables or their names."""
-    single = isinstance(given, str) or hasattr(given, "owner")
-    names = [str(getattr(item, "name", item)) for item in ([given] if single else given or ())]
-    known = list(known)
-    for name in names:
-        if name not in known:
-            raise unknown_name(argument, name, known)
-    return names
-
-
-def by_name(given: Mapping[Any, Any] | None, argument: str) -> dict[str, Any]:
-    """Read an argument that maps variables, or their names, to values."""
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{argument} must be a dict from names to values, not {given!r}.")
-    return {str(getattr(key, "name", key)): value for key, value in (given or {}).items()}

@@ -4,7 +4,7 @@ PyTensor's full set takes longer than a small model's whole fit. What matters is
 bookkeeping that differentiation leaves behind, and every operation that would loop in Python.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -163,4 +163,16 @@ def tidy(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Return an equal graph with less for NumPy to do."""
     graph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
     _REWRITES.rewrite(graph)
+    return list(graph.outputs)
+
+
+def rewritten(outputs: Sequence[Tensor], rule: Callable[[Tensor], Tensor | None]) -> list[Tensor]:
+    """Copy graphs, with the result of each elementwise operation replaced by what `rule` gives."""
+
+    def apply(graph: Any, node: Any) -> Any:
+        new = rule(node.outputs[0])
+        return None if new is None else [new.astype(node.outputs[0].dtype)]
+
+    graph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
+    in2out(node_rewriter([Elemwise])(apply), ignore_newtrees=True).rewrite(graph)
     return list(graph.outputs)

@@ -1,19 +1,22 @@
 """Helpers on PyTensor's variables that every part of the graph work uses."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV
+from pymc.distributions.transforms import _default_transform
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile import SharedVariable
-from pytensor.graph.traversal import ancestors, walk
+from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType, as_xtensor
+
+from pmmle.core.arrays import Array
 
 # PyTensor ships no usable types.
 type Tensor = Any
@@ -26,6 +29,8 @@ REARRANGING = frozenset(
     }
 )
 
+COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
+
 
 def depends_on(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
     """Say whether any of `tensors` is computed from any of `sources`."""
@@ -35,12 +40,16 @@ def depends_on(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
 
 def reads(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
     """Say whether any of `tensors` depends on the values, not just the shapes, of `sources`."""
+    return bool(_nearest(tensors, set(sources)))
 
+
+def _nearest(tensors: Iterable[Tensor], sources: set[Tensor]) -> set[Tensor]:
     def inputs(variable: Tensor) -> list[Tensor]:
         node = variable.owner
-        return [] if node is None or isinstance(node.op, Shape | Shape_i) else node.inputs
+        ends = node is None or variable in sources or isinstance(node.op, Shape | Shape_i)
+        return [] if ends else node.inputs
 
-    return not set(sources).isdisjoint(walk(tensors, inputs))
+    return sources.intersection(walk(tensors, inputs))
 
 
 def distribution_name(rv: Tensor) -> str | None:
@@ -49,16 +58,16 @@ def distribution_name(rv: Tensor) -> str | None:
     return getattr(getattr(op, "core_op", op), "name", None)
 
 
-def takes_whole_numbers(rv: Tensor) -> bool:
+def is_discrete(rv: Tensor) -> bool:
     """Say whether a variable is discrete. PyMC types some truncated and censored ones as floats."""
     op, inputs = rv.owner.op, rv.owner.inputs
     if not rv.dtype.startswith("float"):
         return True
     if isinstance(op, TruncatedRV):
-        return takes_whole_numbers(op.base_rv_op.make_node(*inputs[:-2]).default_output())
+        return is_discrete(op.base_rv_op.make_node(*inputs[:-2]).default_output())
     if isinstance(op, CensoredRV):
-        return takes_whole_numbers(inputs[0])
-    return isinstance(op, MixtureRV) and all(map(takes_whole_numbers, inputs[2:]))
+        return is_discrete(inputs[0])
+    return isinstance(op, MixtureRV) and all(map(is_discrete, inputs[2:]))
 
 
 def is_shared_data(variable: Tensor) -> bool:
@@ -87,17 +96,50 @@ def operation_name(variable: Tensor) -> str:
 
 def parents_of(model: pm.Model, tensors: Iterable[Tensor]) -> set[Tensor]:
     """Return the nearest random variables whose values, not just shapes, `tensors` depend on."""
-    rvs = set(model.basic_RVs)
-
-    def inputs(variable: Tensor) -> list[Tensor]:
-        node = variable.owner
-        if node is None or variable in rvs or isinstance(node.op, Shape | Shape_i):
-            return []
-        return list(node.inputs)
-
-    return {variable for variable in walk(tensors, inputs) if variable in rvs}
+    return _nearest(tensors, set(model.basic_RVs))
 
 
 def is_constant(model: pm.Model, rv: Tensor) -> bool:
     """Say whether a free variable has all its probability on one known value."""
     return distribution_name(rv) == "diracdelta" and not parents_of(model, rv.owner.inputs)
+
+
+def computed_in(outputs: Iterable[Tensor], *names: str) -> list[Tensor]:
+    """List, in the order of computing, the results of the operations of these names, or of all."""
+    results = (node.outputs[0] for node in toposort(list(outputs)))
+    return [result for result in results if not names or operation_name(result) in names]
+
+
+def through(outputs: Iterable[Tensor], names: Collection[str]) -> list[Tensor]:
+    """List the variables that reach `outputs` by the operations of these names alone."""
+
+    def inputs(variable: Tensor) -> list[Tensor]:
+        return variable.owner.inputs if variable.owner and operation_name(variable) in names else []
+
+    return list(walk(outputs, inputs))
+
+
+def constants_in(outputs: Iterable[Tensor]) -> list[Array]:
+    """List the dense arrays in graphs that hold more than one number: the predictors."""
+    constants = (v for v in ancestors(outputs) if isinstance(v, pt.variable.DenseTensorConstant))
+    return [constant.data for constant in constants if constant.data.size > 1]
+
+
+def is_random(graph: Tensor) -> bool:
+    """Say whether a graph draws random numbers."""
+    return any(isinstance(variable.type, RandomType) for variable in ancestors([graph]))
+
+
+def has_dims(variable: Tensor) -> bool:
+    """Say whether a variable is one of ``pymc.dims``."""
+    return isinstance(variable.type, XTensorType)
+
+
+def default_transform(rv: Tensor) -> Any:
+    """Return the transform that PyMC would give a variable, whichever the user gave it."""
+    return None if has_dims(rv) else _default_transform(rv.owner.op, rv)
+
+
+def is_elementwise(variable: Tensor) -> bool:
+    """Say whether each element of a result comes from the same elements of its inputs."""
+    return isinstance(variable.owner.op, Elemwise)

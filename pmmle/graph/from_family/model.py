@@ -10,13 +10,13 @@ import pymc as pm
 from pmmle.core.arguments import DEFAULT_SEED
 from pmmle.core.executors import Runner
 from pmmle.core.variables import renamed
-from pmmle.families import Family
-from pmmle.families.priors.choice import Choice, FamilyPrior
+from pmmle.families.densities.family import Family
 from pmmle.graph.flat_priors import flat
 from pmmle.graph.from_family.parameters import declare_parameters
 from pmmle.graph.from_family.rows import declare_rows
-from pmmle.mixtures.likelihood import FamilyLikelihood
+from pmmle.mixtures.on_rows import OnRows
 from pmmle.mixtures.posterior import prior_of
+from pmmle.mixtures.prior import Choice, FamilyPrior
 from pmmle.mixtures.solving import solve_family
 
 
@@ -50,10 +50,10 @@ def to_pymc(family: Family, data: Any, prior: Choice = None, *, weights: Any = N
     """
     rng = np.random.default_rng(DEFAULT_SEED)
     likelihood, peak = solve_family(family, data, weights=weights, rng=rng, runner=Runner())
-    return model_of(likelihood, prior_of(likelihood, peak, prior))
+    return family_model(likelihood, prior_of(likelihood, peak, prior))
 
 
-def model_of(likelihood: FamilyLikelihood, prior: FamilyPrior, *, fold: bool = False) -> pm.Model:
+def family_model(likelihood: OnRows, prior: FamilyPrior, *, fold: bool = False) -> pm.Model:
     """Build the model. `fold` counts repeated rows once: faster to sample, but a potential."""
     bound, rows = likelihood.bound, likelihood.data.in_memory()
     if fold and (folded := rows.folded()).n_rows < rows.n_rows:

@@ -12,20 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.distributions.shape_utils import change_dist_size
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
+from pmmle.core.labels import Coords
 from pmmle.core.variables import escaped
 from pmmle.families.base.domains import Simplexes
-from pmmle.families.base.parameter import Coords, Parameter
-from pmmle.families.priors.choice import FamilyPrior
-from pmmle.families.priors.counts import BetaPrior, DirichletPrior, GammaPrior
-from pmmle.families.priors.gaussian import GaussianPrior, NormalInverseWishart
+from pmmle.families.base.parameter import Parameter
 from pmmle.families.priors.prior import Prior
 from pmmle.graph.backend.tensors import Tensor
 from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.prior import FamilyPrior
 
 type Tensors = dict[str, Tensor]
 
@@ -48,12 +46,12 @@ def declare_parameters(bound: BoundFamily, prior: FamilyPrior) -> Tensors:
     Their first axis is the components, and has length 1 where these share a value.
     """
     values = {"w": _weights(bound, prior)}
-    for part, law in zip(prior.parts, prior.laws, strict=True):
+    for part, of_part in zip(prior.parts, prior.of_parts, strict=True):
         # A mean's prior depends on the spread, which comes after it.
         for each in reversed(part.parameters):
             if each.known is None:
                 spread = values.get(part.parameters[-1].name)
-                values[each.name] = _estimated(bound, each, law, prior.custom, spread)
+                values[each.name] = _estimated(bound, each, of_part, prior.custom, spread)
             else:
                 values[each.name] = pt.as_tensor(each.known[None])
             _show(bound, each, values[each.name])
@@ -112,7 +110,7 @@ def _weights(bound: BoundFamily, prior: FamilyPrior) -> Tensor:
 
 
 def _estimated(
-    bound: BoundFamily, parameter: Parameter, law: Prior, custom: Any, spread: Tensor | None
+    bound: BoundFamily, parameter: Parameter, of_part: Prior, custom: Any, spread: Tensor | None
 ) -> Tensor:
     """Declare the pieces of a parameter, and join them. A simplex of one element is just 1."""
     copies, shape = _copies(bound, parameter), parameter.domain.shape
@@ -122,10 +120,8 @@ def _estimated(
         pm.modelcontext(None).add_coords({dim: list(x) for dim, x in piece.coords.items()})
         if parameter.name in custom:
             rv = _given(piece, custom[parameter.name])
-        elif isinstance(law, GaussianPrior) and parameter.kind == "mu":
-            rv = _mean(piece, law, spread, copies)
         else:
-            rv = _conjugate(piece, law)
+            rv = of_part.declare(parameter.kind, piece.name, piece.cells, _layout(piece), spread)
         values = rv.reshape((copies, piece.cells.size))
         joined = values if piece.cells.size == size else joined[:, piece.cells.ravel()].set(values)
     # The variable itself, where possible, lets PyTensor see through a covariance's transform.
@@ -165,92 +161,3 @@ def _given(piece: Piece, dist: Tensor) -> Tensor:
         raise InputError(f"The prior given for {piece.name} does not fit its shape {piece.shape}.")
     rv = change_dist_size(dist, piece.shape[:split])
     return pm.modelcontext(None).register_rv(rv, piece.name, dims=tuple(piece.coords) or None)
-
-
-def _mean(piece: Piece, law: GaussianPrior, spread: Tensor, copies: int) -> Tensor:
-    """Declare a mean. One that is shared while the spreads differ is scaled by psi instead."""
-    mean = law.mean[piece.cells]
-    if isinstance(law, NormalInverseWishart):
-        cov = spread if law.conjugate else pt.as_tensor(law.psi[None])
-        root = pt.linalg.cholesky(cov if len(piece.shape) > 1 else cov[0]) / np.sqrt(law.kappa[0])
-        return pm.MvNormal(piece.name, mean, chol=root, **_layout(piece))
-    sigma = spread if law.density.power == 1 else pt.sqrt(spread)
-    sigma = (sigma if law.conjugate else np.sqrt(law.psi)) / np.sqrt(law.kappa)
-    sigma = pt.broadcast_to(sigma, (copies, len(law.mean))).reshape(piece.shape)
-    return pm.Normal(piece.name, mean, sigma, **_layout(piece))
-
-
-def _conjugate(piece: Piece, law: Prior) -> Tensor:
-    """Declare any parameter but a mean."""
-    name, cells, layout = piece.name, piece.cells, _layout(piece)
-    if isinstance(law, DirichletPrior):
-        return pm.Dirichlet(name, law.a[cells], **layout)
-    if isinstance(law, BetaPrior | GammaPrior):
-        kind = pm.Beta if isinstance(law, BetaPrior) else pm.Gamma
-        return kind(name, alpha=law.alpha[cells], beta=law.beta[cells], **layout)
-    assert isinstance(law, GaussianPrior)
-    if isinstance(law, NormalInverseWishart):
-        return pm.CustomDist(
-            name,
-            law.nu[0],
-            law.psi,
-            logp=_inverse_wishart_logp,
-            random=_inverse_wishart_draw,
-            support_point=_inverse_wishart_point,
-            signature="(),(d,d)->(d,d)",
-            class_name="InverseWishart",
-            default_transform=transforms.CholeskyCovTransform(len(law.psi)),
-            **layout,
-        )
-    alpha, beta = law.nu[cells] / 2, law.psi[cells] / 2
-    if law.density.power == 2:
-        return pm.InverseGamma(name, alpha, beta, **layout)
-    return pm.CustomDist(
-        name,
-        alpha,
-        beta,
-        dist=_root_of_inverse_gamma,
-        logp=_root_logp,
-        support_point=_root_point,
-        class_name="RootInverseGamma",
-        default_transform=transforms.log,
-        **layout,
-    )
-
-
-def _root_of_inverse_gamma(alpha: Tensor, beta: Tensor, size: Tensor) -> Tensor:
-    return pt.sqrt(pm.InverseGamma.dist(alpha, beta, size=size))
-
-
-def _root_logp(sigma: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
-    return pm.logp(pm.InverseGamma.dist(alpha, beta), sigma**2) + pt.log(2 * sigma)
-
-
-def _root_point(rv: Tensor, size: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
-    return pt.broadcast_to(pt.sqrt(beta / alpha), rv.shape)
-
-
-def _inverse_wishart_logp(cov: Tensor, nu: Tensor, psi: Tensor) -> Tensor:
-    width, root, scale = psi.shape[-1], pt.linalg.cholesky(cov), pt.linalg.cholesky(psi)
-    misfit = (pt.linalg.solve_triangular(root, scale, lower=True, b_ndim=2) ** 2).sum((-2, -1))
-    gammas = pt.gammaln((nu[..., None] - pt.arange(width)) / 2).sum(-1)
-    constant = nu * width / 2 * np.log(2) + width * (width - 1) / 4 * np.log(np.pi) + gammas
-    volumes = nu * half_logdet(scale) - (nu + width + 1) * half_logdet(root)
-    return volumes - misfit / 2 - constant
-
-
-def half_logdet(root: Tensor) -> Tensor:
-    """Return half the log determinant of each covariance, given its Cholesky factor."""
-    return pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
-
-
-def _inverse_wishart_draw(nu: Array, psi: Array, rng: np.random.Generator, size: Any) -> Array:
-    from scipy.stats import invwishart
-
-    scale, size = psi.reshape(psi.shape[-2:]), () if size is None else tuple(size)
-    drawn = invwishart.rvs(nu.item(), scale, size=int(np.prod(size)), random_state=rng)
-    return np.reshape(drawn, (*size, *scale.shape))
-
-
-def _inverse_wishart_point(rv: Tensor, size: Tensor, nu: Tensor, psi: Tensor) -> Tensor:
-    return pt.broadcast_to(psi / pt.maximum(nu - psi.shape[-1] - 1, 1)[..., None, None], rv.shape)

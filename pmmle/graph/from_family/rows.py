@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,9 @@ import pytensor.tensor as pt
 from pmmle.core.arguments import refuse_if_huge
 from pmmle.core.arrays import Array
 from pmmle.data import Rows, read_new
-from pmmle.families.base.gaussian import HALF_LOG_2PI
-from pmmle.families.binomial import BinomialDensity
-from pmmle.families.categorical import CategoricalDensity
-from pmmle.families.exponential import ExponentialDensity
-from pmmle.families.independent import IndependentDensity
-from pmmle.families.multinomial import MultinomialDensity
-from pmmle.families.mv_normal import MvNormalDensity
-from pmmle.families.normal import NormalDensity
-from pmmle.families.parts import split
-from pmmle.families.poisson import PoissonDensity
 from pmmle.graph.backend.tensors import Tensor
-from pmmle.graph.from_family.parameters import Tensors, half_logdet, is_plain
+from pmmle.graph.from_family.parameters import Tensors, is_plain
+from pmmle.graph.reading.rows import WEIGHTS
 from pmmle.mixtures.bound import BoundFamily
 from pmmle.mixtures.simulation import simulate
 
@@ -37,22 +27,28 @@ def declare_rows(bound: BoundFamily, rows: Rows, params: Tensors) -> None:
     what = f"A PyMC model of {rows.n_rows:,} rows by {width:,} columns"
     refuse_if_huge(rows.n_rows * width, what, "Use a sample of the rows.")
     block = rows.block()
-    discrete = all(part.density.discrete for part in split(bound.density, width))
+    discrete = all(part.density.discrete for part in bound.density.parts)
     cells = np.nan_to_num(block.floats).astype(np.int64 if discrete else float)
-    law = RowLaw(bound, rows, {name: value.ndim for name, value in params.items()})
+    distribution = RowDistribution(
+        bound, rows, {name: value.ndim for name, value in params.items()}
+    )
     if (block.weights != 1).any():
-        pm.Potential(NAME, block.weights * law.logp(pt.as_tensor(cells), None, *params.values()))
+        weights = pm.Data(WEIGHTS.format(NAME), block.weights)
+        pm.Potential(NAME, weights * distribution.logp(pt.as_tensor(cells), None, *params.values()))
     elif block.seen is None and (dist := _native(bound, cells)) is not None:
         observed = cells.ravel() if dist.ndim == 1 else cells
         pm.modelcontext(None).register_rv(dist, NAME, observed=observed)
     else:
-        axes = (",".join(f"p{j}_{i}" for i in range(n)) for j, n in enumerate(law.ndims.values()))
+        axes = (
+            ",".join(f"p{j}_{i}" for i in range(n))
+            for j, n in enumerate(distribution.ndims.values())
+        )
         pm.CustomDist(
             NAME,
             np.zeros(width),
             *params.values(),
-            logp=law.logp,
-            random=law.random,
+            logp=distribution.logp,
+            random=distribution.random,
             signature=f"(d),{','.join(f'({each})' for each in axes)}->(d)",
             dtype=cells.dtype.name,
             class_name=type(bound.family).__name__,
@@ -61,7 +57,7 @@ def declare_rows(bound: BoundFamily, rows: Rows, params: Tensors) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class RowLaw:
+class RowDistribution:
     """The density and the draws of whole rows. Cells that `like` lacks are integrated out.
 
     The methods take a row of zeros, which tells PyMC the width, and then the parameters.
@@ -78,13 +74,8 @@ class RowLaw:
 
     def logp(self, cells: Tensor, _: Any, *values: Tensor) -> Tensor:
         params, seen = self._named(values), self.like.block().seen
-        parts = split(self.bound.density, len(self.bound.schema.names))
-        terms = 0.0
-        for part in parts:
-            own = part.columns
-            mask = None if seen is None or seen[:, own].all() else seen[:, own]
-            x = cells[:, own].astype("float64")
-            terms += _logp(part.density, x if mask is None else x * mask, mask, part.inner(params))
+        x = cells.astype("float64")
+        terms = self.bound.density.pymc_logp(x if seen is None else x * seen, seen, params)
         if self.bound.n_components == 1:
             return pt.sum(terms, axis=0)
         return pt.logsumexp(pt.log(params["w"])[:, None] + terms, axis=0)
@@ -98,106 +89,12 @@ class RowLaw:
 def _native(bound: BoundFamily, cells: Array) -> Tensor | None:
     """Return the rows' distribution as one of PyMC's own, where there is one."""
     density, model = bound.density, pm.modelcontext(None)
-    if isinstance(density, IndependentDensity) or not all(map(is_plain, density.parameters)):
+    if density.parts[0].density is not density or not all(map(is_plain, density.parameters)):
         return None
-    joint = isinstance(density, MvNormalDensity | MultinomialDensity)
-    if bound.mixed and (bound.n_components == 1 or not (joint or bound.schema.flat)):
+    if bound.mixed and (bound.n_components == 1 or not (density.joint or bound.schema.flat)):
         return None
-    given = {each.name: model[each.name] for each in density.parameters}
-    if isinstance(density, BinomialDensity) and not density.binary:
-        given["n"] = density.trials.astype(int).reshape(density.parameters[0].shape)
-    if isinstance(density, MultinomialDensity):
-        given["n"] = cells.sum(axis=1)[:, None] if bound.mixed else cells.sum(axis=1)
-    kind = _NATIVE[type(density)]
-    kind = pm.Bernoulli if kind is pm.Binomial and "n" not in given else kind
-    shape = cells.shape[:1] if bound.schema.flat and not joint else cells.shape
-    if bound.mixed:
-        return pm.Mixture.dist(model["w"], kind.dist(**given), shape=shape)
-    return kind.dist(**given, shape=shape)
-
-
-_NATIVE: dict[type, Any] = {
-    NormalDensity: pm.Normal,
-    MvNormalDensity: pm.MvNormal,
-    BinomialDensity: pm.Binomial,
-    CategoricalDensity: pm.Categorical,
-    MultinomialDensity: pm.Multinomial,
-    ExponentialDensity: pm.Exponential,
-    PoissonDensity: pm.Poisson,
-}
-
-
-@singledispatch
-def _logp(density: Any, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    """Return the log densities (components × rows) of rows whose missing cells hold 0.
-
-    Matrix products take the place of sums over columns, which makes the gradients cheap.
-    """
-    raise NotImplementedError(f"{type(density).__name__} has no PyMC form.")
-
-
-def _over_seen(by_column: Tensor, seen: Array | None) -> Tensor:
-    """Sum a term of each component and column over each row's observed cells."""
-    return by_column.sum(axis=-1, keepdims=True) if seen is None else by_column @ seen.T
-
-
-@_logp.register
-def _(density: NormalDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    spread = params[density.spread.kind]
-    sigma = (spread if density.power == 1 else pt.sqrt(spread)) * np.ones(density.mu.domain.size)
-    squares = ((x.T - params["mu"][..., None]) / sigma[..., None]) ** 2
-    misfit = (squares if seen is None else squares * seen.T).sum(axis=1)
-    return -misfit / 2 - _over_seen(HALF_LOG_2PI + pt.log(sigma), seen)
-
-
-@_logp.register
-def _(density: MvNormalDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    gaps, eye = x.T - params["mu"][..., None], np.eye(density.width)
-    if seen is None:
-        root = pt.linalg.cholesky(params["cov"])
-        z = pt.linalg.solve_triangular(root, eye, lower=True) @ gaps
-        return -(z**2).sum(axis=1) / 2 - half_logdet(root)[:, None] - len(eye) * HALF_LOG_2PI
-    # Each pattern of missing cells has its own covariance, with the identity in their places.
-    patterns, own = np.unique(seen, axis=0, return_inverse=True)
-    own = own.ravel()  # NumPy 2.0.0 gives it two axes.
-    both = patterns[:, :, None] * patterns[:, None, :]
-    root = pt.linalg.cholesky(params["cov"][:, None] * both + eye * (1 - both))
-    whitener = pt.linalg.solve_triangular(root, eye, lower=True)[:, own]
-    z = (whitener * (gaps.mT * seen)[:, :, None, :]).sum(axis=-1)
-    return -(z**2).sum(axis=-1) / 2 - half_logdet(root)[:, own] - seen.sum(axis=1) * HALF_LOG_2PI
-
-
-@_logp.register
-def _(density: BinomialDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    failures = (density.trials if seen is None else density.trials * seen) - x
-    ways = pt.gammaln(x + failures + 1) - pt.gammaln(x + 1) - pt.gammaln(failures + 1)
-    terms = _log(params["p"]) @ x.T + _log(1 - params["p"]) @ failures.T
-    return terms if density.binary else terms + ways.sum(axis=1)
-
-
-@_logp.register
-def _(density: CategoricalDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    lengths = density.simplexes.lengths
-    columns = np.arange(len(lengths)).repeat(lengths)
-    chosen = pt.eq(x[:, columns], np.concatenate([np.arange(length) for length in lengths]))
-    return _log(params["p"]) @ (chosen * (np.ones(()) if seen is None else seen[:, columns])).T
-
-
-@_logp.register
-def _(density: MultinomialDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    return _log(params["p"]) @ x.T + pt.gammaln(x.sum(axis=1) + 1) - pt.gammaln(x + 1).sum(axis=1)
-
-
-@_logp.register
-def _(density: ExponentialDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    return _over_seen(pt.log(params["lam"]), seen) - params["lam"] @ x.T
-
-
-@_logp.register
-def _(density: PoissonDensity, x: Tensor, seen: Array | None, params: Tensors) -> Tensor:
-    return _log(params["mu"]) @ x.T - _over_seen(params["mu"], seen) - pt.gammaln(x + 1).sum(axis=1)
-
-
-def _log(value: Tensor) -> Tensor:
-    """Take a logarithm that stays finite at 0, so that a count of 0 times it is 0."""
-    return pt.log(pt.maximum(value, np.finfo(float).tiny))
+    dist = density.pymc_distribution(
+        {each.name: model[each.name] for each in density.parameters}, cells
+    )
+    shape = cells.shape[:1] if bound.schema.flat and not density.joint else cells.shape
+    return pm.Mixture.dist(model["w"], dist(), shape=shape) if bound.mixed else dist(shape=shape)

@@ -1,19 +1,36 @@
 """A change point has as many states as rows, yet running totals sum it out in linear time."""
 
+from typing import Self
+
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph import graph_replace
 
 from pmmle.core.arrays import Array, Values
-from pmmle.graph.backend.tensors import Tensor, depends_on
+from pmmle.graph.backend.tensors import Tensor, computed_in, depends_on, operation_name
+from pmmle.graph.marginal.enumeration import Enumeration
+from pmmle.graph.marginal.integrator import Group
+from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
 
-_COMPARISONS = (ps.LT, ps.LE, ps.GT, ps.GE)
+
+class ChangePoint(Enumeration):
+    """A single whole number, which the rows see through one comparison with their times."""
+
+    @classmethod
+    def of(cls, density: Terms, roles: Roles, group: Group, point: Values) -> Self | None:
+        if len(group.states) != 1 or point[group.variables[0].name].size != 1:
+            return None
+        [(name, values)], terms = group.states.items(), [density.terms[n] for n in group.terms]
+        if (table := _running_totals(density, name, values, terms, point)) is None:
+            return None
+        n_rows, only = sum(map(np.size, density.at(terms, point))), {name: np.zeros(1, dtype=int)}
+        return cls(
+            density, group.terms, group.states, {name: values[:, None]}, only, table, [], n_rows
+        )
 
 
-def running_totals(
+def _running_totals(
     density: Terms, name: str, states: Array, terms: list[Tensor], point: Values
 ) -> Tensor | None:
     """Return the table (states, 1) if the rows see the variable through one comparison alone."""
@@ -36,9 +53,9 @@ def running_totals(
         return None
 
     # In order of time, the comparison holds for a first or for a last run of rows.
-    op, hidden_first = test.owner.op.scalar_op, depends_on(test.owner.inputs[:1], [hidden])
-    early_true = isinstance(op, ps.GT | ps.GE) == hidden_first
-    ties_early = isinstance(op, ps.GE | ps.LE) == early_true
+    op, hidden_first = operation_name(test), depends_on(test.owner.inputs[:1], [hidden])
+    early_true = (op in ("GT", "GE")) == hidden_first
+    ties_early = (op in ("GE", "LE")) == early_true
     order = np.argsort(times, kind="stable")
     split = np.searchsorted(times[order], states, side="right" if ties_early else "left")
     early, late = (sum(side[1:], side[0])[order] for side in (sides if early_true else sides[::-1]))
@@ -61,12 +78,8 @@ def running_totals(
 def _comparison(density: Terms, hidden: Tensor, rows: list[Tensor]) -> tuple[Tensor, Tensor] | None:
     """Find the first comparison of the variable with a vector of constants, and that vector."""
     inputs = [*density.free.values(), *density.data.values()]
-    for node in toposort(rows):
-        if (
-            isinstance(getattr(node.op, "scalar_op", None), _COMPARISONS)
-            and node.outputs[0].ndim == 1
-        ):
-            for own, times in node.inputs, node.inputs[::-1]:
-                if own.owner and own.owner.inputs == [hidden] and not depends_on([times], inputs):
-                    return node.outputs[0], times
+    for test in (v for v in computed_in(rows, "LT", "LE", "GT", "GE") if v.ndim == 1):
+        for own, times in test.owner.inputs, test.owner.inputs[::-1]:
+            if own.owner and own.owner.inputs == [hidden] and not depends_on([times], inputs):
+                return test, times
     return None

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
-from pytensor.xtensor.type import XTensorType
+from pytensor.graph import graph_replace
 
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError, listing
-from pmmle.graph.backend.tensors import Tensor, distribution_name, like, parents_of
+from pmmle.graph.backend.tensors import Tensor, distribution_name, has_dims, like, parents_of
 from pmmle.graph.reading.roles import Roles
-from pmmle.graph.reading.terms import Terms, uses
+from pmmle.graph.reading.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -44,16 +42,6 @@ def effects_of(density: Terms, roles: Roles, start: Values) -> Effects:
     A linear change leaves the Laplace approximation as it is. It makes a variance of 0, or a
     correlation of 1, an ordinary point, where the centred form would divide by zero.
     """
-    for rv in roles.continuous + roles.observed:
-        is_reached = rv in roles.continuous or uses(
-            [density.terms[rv.name]], density, roles.continuous
-        )
-        if is_reached and "laplace" in str(distribution_name(rv)).lower():
-            raise InputError(
-                f"{listing(repr(v.name) for v in roles.continuous)} cannot be integrated out: the "
-                f"distribution of {rv.name!r} has a corner, where the approximation needs a smooth "
-                "peak. Use a StudentT instead, or pass latent=[] if these are parameters."
-            )
     starts = {rv: _inner_start(density, roles, rv, start) for rv in roles.continuous}
     u = pt.vector("u", shape=(sum(values.size for values in starts.values()),), dtype="float64")
     natural: dict[Tensor, Tensor] = {}
@@ -74,7 +62,7 @@ def effects_of(density: Terms, roles: Roles, start: Values) -> Effects:
 
 def _standard_kind(density: Terms, roles: Roles, rv: Tensor) -> str | None:
     kind = distribution_name(rv)
-    known = ["normal"] if isinstance(rv.type, XTensorType) else ["normal", "multivariate_normal"]
+    known = ["normal"] if has_dims(rv) else ["normal", "multivariate_normal"]
     plain_normal = kind in known and density.model.rvs_to_transforms[rv] is None
     is_mixed = parents_of(density.model, rv.owner.inputs) & set(roles.discrete)
     return kind if plain_normal and not is_mixed else None

@@ -5,31 +5,35 @@ at once yields every group's k-th term, so the cost is rows times states.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
+from typing import Self
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.replace import vectorize_graph
+from pytensor.graph import graph_replace, vectorize_graph
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pmmle.core.arrays import Array, Values
-from pmmle.core.errors import InputError, listing
+from pmmle.core.errors import FitError, InputError, listing
+from pmmle.core.variables import Labelled, value_dim
 from pmmle.graph.backend.compiling import without_c
+from pmmle.graph.backend.derivatives import Marginal
 from pmmle.graph.backend.rewrites import tidy
-from pmmle.graph.backend.tensors import Tensor, depends_on
-from pmmle.graph.marginal.change_point import running_totals
+from pmmle.graph.backend.tensors import Tensor
 from pmmle.graph.marginal.dependence import owners
-from pmmle.graph.marginal.ranges import ranges_of
+from pmmle.graph.marginal.integrator import AtEstimates, Group, Integrator
+from pmmle.graph.reading.labels import describe
+from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
 
 # States times rows. Arrays of this many cells take 240 MB each.
 MOST_CELLS = 30_000_000
 
 
-@dataclass(frozen=True)
-class Enumeration:
+@dataclass
+class Enumeration(Integrator):
     """Discrete variables that share rows, with every joint state of each of their groups.
 
     Attributes
@@ -44,94 +48,104 @@ class Enumeration:
         The log density of each group's rows and hidden values.
     rest : list of tensors
         The rows that no hidden element reaches.
-    replaces : list of str
-        The terms that the table and the rest stand for.
     """
 
+    density: Terms
+    replaces: list[str]
     states: Values
     assignments: Values
     groups: Values
     table: Tensor
     rest: list[Tensor]
-    replaces: list[str]
-    cells: int
+    cells: int = 0
 
-    def terms(self) -> list[Tensor]:
-        """Return the marginal log density of each group, and the rest."""
-        return [pt.logsumexp(self.table, axis=0), *self.rest]
+    def __post_init__(self) -> None:
+        self.hidden, self.terms = list(self.states), [pt.logsumexp(self.table, axis=0), *self.rest]
 
-    def probabilities(self, name: str, table: Array) -> Array:
+    @classmethod
+    def of(cls, density: Terms, roles: Roles, group: Group, point: Values) -> Self | None:
+        if not (states := group.states):
+            return None
+        terms, sizes = (
+            [density.terms[name] for name in group.terms],
+            {n: point[n].size for n in states},
+        )
+        n_rows = sum(np.size(values) for values in density.at(terms, point))
+        _check_size(list(states), prod(len(values) for values in states.values()), n_rows)
+        owner = {
+            name: owners(_row_function(density, terms, name, point), states[name], size)
+            for name, size in sizes.items()
+        }
+        linked = _link(owner, sizes, n_rows)
+        # Where elements are tangled, each gets a state of its own and all rows form one group.
+        slots = dict.fromkeys(states, 1) if linked else sizes
+        row_group, groups = linked or (
+            np.zeros(n_rows, int),
+            {n: np.zeros(s, int) for n, s in sizes.items()},
+        )
+        lengths = [len(states[name]) for name in states for _ in range(min(slots[name], 64))]
+        _check_size(list(states), prod(lengths), n_rows)
+        grid = np.split(
+            np.indices(lengths).reshape(len(lengths), -1), np.cumsum(list(slots.values()))
+        )
+        assignments = {name: states[name][own.T] for name, own in zip(states, grid, strict=False)}
+
+        stacks = {
+            name: pt.broadcast_to(values, (len(values), sizes[name])).reshape(
+                (-1, *point[name].shape)
+            )
+            for name, values in assignments.items()
+        }
+        count = 1 + max(own.max() for own in groups.values())
+        table, rest = _by_group(_stacked_rows(density, terms, stacks), row_group, count)
+        for name, own in groups.items():
+            # A group without this variable would count each of its states once.
+            absent = ~np.isin(np.arange(count), own)
+            table = table - absent * np.log(len(states[name])) if absent.any() else table
+        return cls(
+            density, group.terms, states, assignments, groups, table, rest, prod(lengths) * n_rows
+        )
+
+    def method(self) -> str:
+        return "Summed out exactly: {}."
+
+    def estimates(self, at: AtEstimates, roles: Roles) -> Labelled:
+        [table], found = at([self.table]), []
+        for name, states in self.states.items():
+            variable = describe(self.density.model, name, self.density.free[name].type.shape)
+            variable = replace(
+                variable, coords={**variable.coords, value_dim(name): states.tolist()}
+            )
+            found.append((variable, self._probabilities(name, table).reshape(variable.shape)))
+        return found
+
+    def check(self, at: AtEstimates, marginal: Marginal, x: Array) -> None:
+        """If the groups are independent here too, any hidden values have the table's density."""
+        table, *rest = at([self.table, *self.rest])
+        state = (table + np.random.default_rng(0).gumbel(size=table.shape)).argmax(axis=0)
+        values = {}
+        expected = table[state, np.arange(len(state))].sum() + sum(rows.sum() for rows in rest)
+        for name, group in self.groups.items():
+            hole = self.density.free[name]
+            every = np.broadcast_to(self.assignments[name], (len(table), len(group)))
+            chosen = every[state[group], np.arange(len(group))].reshape(hole.type.shape)
+            values[hole] = hole.type.make_constant(chosen.astype(hole.dtype))
+            expected += (len(state) - len(set(group))) * np.log(len(self.states[name]))
+        terms = graph_replace([self.density.terms[name] for name in self.replaces], values)
+        if not np.isclose(sum(term.sum() for term in at(terms)), expected, rtol=1e-8, atol=1e-6):
+            raise FitError(
+                f"{listing(map(repr, self.states))} cannot be summed out: at the estimates, rows "
+                "depend on hidden elements that they did not depend on at the start. Give the "
+                "parameters an initval nearer the answer."
+            )
+
+    def _probabilities(self, name: str, table: Array) -> Array:
         """Return the posterior of one variable's elements, given the table's values."""
         weights = np.exp(table - table.max(axis=0))[:, self.groups[name]]
         posterior = np.zeros((weights.shape[1], len(self.states[name])))
         places = np.broadcast_to(self.assignments[name] - self.states[name][0], weights.shape)
         np.add.at(posterior, (np.arange(len(posterior)), places), weights / weights.sum(axis=0))
         return posterior
-
-
-def enumerate_hidden(density: Terms, rvs: list[Tensor], point: Values) -> list[Enumeration]:
-    """Enumerate `rvs`. At `point`, no two components may coincide, lest a dependence be missed."""
-    states = ranges_of(density, rvs, point)
-    uses = [[depends_on([t], [density.free[n]]) for t in density.terms.values()] for n in states]
-    shared = np.array(uses, dtype=int).reshape(len(states), len(density.terms))
-    count, cluster = connected_components(shared @ shared.T) if rvs else (0, [])
-    return [
-        _enumerate(
-            density,
-            {
-                name: values
-                for (name, values), c in zip(states.items(), cluster, strict=True)
-                if c == own
-            },
-            [
-                n
-                for n, used in zip(density.terms, shared[cluster == own].any(0), strict=True)
-                if used
-            ],
-            point,
-        )
-        for own in range(count)
-    ]
-
-
-def _enumerate(density: Terms, states: Values, names: list[str], point: Values) -> Enumeration:
-    terms = [density.terms[name] for name in names]
-    n_rows = sum(np.size(values) for values in density.at(terms, point))
-    sizes = {name: point[name].size for name in states}
-    if len(states) == 1 == sum(sizes.values()):
-        [(name, values)] = states.items()
-        if (table := running_totals(density, name, values, terms, point)) is not None:
-            only = {name: np.zeros(1, dtype=int)}
-            return Enumeration(states, {name: values[:, None]}, only, table, [], names, n_rows)
-
-    _check_size(list(states), prod(len(values) for values in states.values()), n_rows)
-    owner = {
-        name: owners(_row_function(density, terms, name, point), states[name], size)
-        for name, size in sizes.items()
-    }
-    linked = _link(owner, sizes, n_rows)
-    # Where elements are tangled, each gets a state of its own and all rows form one group.
-    slots = dict.fromkeys(states, 1) if linked else sizes
-    row_group, groups = linked or (
-        np.zeros(n_rows, int),
-        {n: np.zeros(s, int) for n, s in sizes.items()},
-    )
-    lengths = [len(states[name]) for name in states for _ in range(min(slots[name], 64))]
-    _check_size(list(states), prod(lengths), n_rows)
-    grid = np.split(np.indices(lengths).reshape(len(lengths), -1), np.cumsum(list(slots.values())))
-    assignments = {name: states[name][own.T] for name, own in zip(states, grid, strict=False)}
-
-    stacks = {
-        name: pt.broadcast_to(values, (len(values), sizes[name])).reshape((-1, *point[name].shape))
-        for name, values in assignments.items()
-    }
-    count = 1 + max(group.max() for group in groups.values())
-    table, rest = _by_group(_stacked_rows(density, terms, stacks), row_group, count)
-    for name, group in groups.items():
-        # A group without this variable would count each of its states once.
-        absent = ~np.isin(np.arange(count), group)
-        table = table - absent * np.log(len(states[name])) if absent.any() else table
-    return Enumeration(states, assignments, groups, table, rest, names, prod(lengths) * n_rows)
 
 
 def _check_size(names: list[str], n_states: int, n_rows: int) -> None:

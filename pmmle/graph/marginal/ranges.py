@@ -9,20 +9,21 @@ from itertools import product
 from math import prod
 
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import Elemwise
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.graph.backend.compiling import without_c
-from pmmle.graph.backend.rewrites import is_filled_with, tidy
-from pmmle.graph.backend.tensors import Tensor, reads
+from pmmle.graph.backend.rewrites import is_filled_with, rewritten, tidy
+from pmmle.graph.backend.tensors import (
+    COMPARISONS,
+    Tensor,
+    computed_in,
+    is_discrete,
+    operation_name,
+    reads,
+)
 from pmmle.graph.marginal.dependence import owners
-from pmmle.graph.reading.roles import is_discrete
 from pmmle.graph.reading.terms import Terms
 
 # Stands for a density's own minus infinity, to tell it from a probability that rounded to 0.
@@ -81,11 +82,11 @@ def _refusal(name: str, reason: str) -> InputError:
 def _marked(term: Tensor, hidden: Tensor, unknown: list[Tensor]) -> Tensor:
     """Mark the values that `term` rules out, whatever the variables `unknown` are."""
 
-    def mark(graph: FunctionGraph, node: Tensor) -> list[Tensor] | None:
-        op, (first, *rest), [output] = node.op.scalar_op, node.inputs, node.outputs
-        if not isinstance(op, ps.Switch | ps.Sub) or not reads([output], [hidden]):
+    def mark(output: Tensor) -> Tensor | None:
+        name, (first, *rest) = operation_name(output), output.owner.inputs
+        if name not in ("Switch", "Sub") or not reads([output], [hidden]):
             return None
-        if isinstance(op, ps.Sub):
+        if name == "Sub":
             # A normalising constant rules nothing out, and may have rounded to minus infinity.
             is_constant = reads(rest, unknown) and not reads(rest, [hidden])
             new = pt.second(rest[0], first) if is_constant else None
@@ -95,19 +96,16 @@ def _marked(term: Tensor, hidden: Tensor, unknown: list[Tensor]) -> Tensor:
             if reads([first], unknown) and (branches != rest or not reads([first], [hidden])):
                 # Either branch may be taken.
                 new = pt.second(first, pt.maximum(*rest))
-        return None if new is None else [new.astype(output.dtype)]
+        return new
 
-    graph = FunctionGraph(outputs=[term], copy_inputs=False)
-    in2out(node_rewriter([Elemwise])(mark)).rewrite(graph)
-    return graph.outputs[0]
+    return rewritten([term], mark)[0]
 
 
 def _gaps(term: Tensor) -> Iterator[Tensor]:
     """Yield the difference between the two sides of each comparison."""
-    for node in toposort([term]):
-        if isinstance(getattr(node.op, "scalar_op", None), ps.LogicalComparison):
-            left, right = node.inputs
-            yield left.astype("float64") - right
+    for comparison in computed_in([term], *COMPARISONS):
+        left, right = comparison.owner.inputs
+        yield left.astype("float64") - right
 
 
 def _filling(

@@ -7,9 +7,16 @@ climbs that smooth likelihood, and then tries the integers on both sides of its 
 from collections.abc import Mapping, Sequence
 
 import pymc as pm
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph import ancestors
 
-from pmmle.graph.backend.tensors import REARRANGING, Tensor, depends_on, operation_name, parents_of
+from pmmle.graph.backend.tensors import (
+    REARRANGING,
+    Tensor,
+    computed_in,
+    depends_on,
+    operation_name,
+    parents_of,
+)
 
 # The arguments that are a size or a bound, counted from the end.
 _SIZES = {
@@ -66,7 +73,7 @@ def relaxed(outputs: Sequence[Tensor], reals: Mapping[Tensor, Tensor]) -> list[T
     if not depends_on(outputs, reals):
         return list(outputs)
     new, whole = dict(reals), set(reals)
-    for node in toposort(outputs):
+    for node in (result.owner for result in computed_in(outputs)):
         if not any(variable in new for variable in node.inputs):
             continue
         inputs, result = [new.get(v, v) for v in node.inputs], node.outputs[0]

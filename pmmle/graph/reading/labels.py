@@ -8,6 +8,7 @@ import pymc as pm
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
+from pmmle.core.labels import Coords, read_array
 from pmmle.core.variables import Variable
 from pmmle.inference.elements import find_element
 
@@ -37,30 +38,16 @@ def read_values(given: Mapping[str, Any], variables: Sequence[Variable], argumen
     values: Values = {}
     for key, value in sorted(given.items(), key=lambda item: item[0] not in by_name):
         if key in by_name:
-            values[key] = _numbers(value, by_name[key], by_name[key].shape, f"{argument}[{key!r}]")
+            values[key] = _numbers(value, by_name[key].coords, f"{argument}[{key!r}]")
         else:
             variable, index = find_element(variables, key, argument)
             whole = values.setdefault(variable.name, np.full(variable.shape, np.nan))
-            whole.flat[index] = _numbers(value, variable, (), f"{argument}[{key!r}]")
+            whole.flat[index] = _numbers(value, {}, f"{argument}[{key!r}]")
     return values
 
 
-def _numbers(value: Any, variable: Variable, shape: tuple[int, ...], where: str) -> Array:
-    try:
-        numbers = np.array(np.broadcast_to(np.asarray(_aligned(value, variable), float), shape))
-    except (TypeError, ValueError, KeyError) as error:
-        raise InputError(f"{where} must be numbers of shape {shape}, not {value!r}.") from error
+def _numbers(value: Any, coords: Coords, where: str) -> Array:
+    numbers = read_array(where, value, coords, strict=False)
     if np.isinf(numbers).any() or np.isnan(numbers).all():
         raise InputError(f"{where} must be finite, not {value!r}.")
     return numbers
-
-
-def _aligned(value: Any, variable: Variable) -> Any:
-    """Put labelled values in the model's order."""
-    coords = {dim: list(labels) for dim, labels in variable.coords.items()}
-    if hasattr(value, "sel") and set(value.dims) == set(coords):
-        return value.sel({dim: coords[dim] for dim in value.indexes}).transpose(*coords)
-    if hasattr(value, "reindex") and not hasattr(value, "sel") and len(coords) == 1:
-        [labels] = coords.values()
-        return value.reindex(labels) if set(value.index) <= set(labels) else value
-    return value

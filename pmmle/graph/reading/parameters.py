@@ -7,16 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.core.objective import Space
-from pmmle.graph.backend.tensors import Tensor, depends_on, like, operation_name
+from pmmle.graph.backend.tensors import (
+    Tensor,
+    computed_in,
+    depends_on,
+    is_discrete,
+    like,
+)
 from pmmle.graph.reading.integers import relaxed
 from pmmle.graph.reading.parametrisations import parametrisation_of
-from pmmle.graph.reading.roles import is_discrete
 from pmmle.graph.reading.supports import PriorSupport, Supports
 from pmmle.graph.reading.terms import Terms
 
@@ -142,8 +146,7 @@ def _repeats(
     density: Terms, supports: dict[str, PriorSupport], name: str, start: Values, turn: float
 ) -> bool:
     """Say whether the likelihood is the same a `turn` further along a parameter."""
-    graph = (variable for variable in ancestors(density.terms.values()) if variable.owner)
-    waves = [variable for variable in graph if operation_name(variable) in ("Sin", "Cos")]
+    waves = computed_in(density.terms.values(), "Sin", "Cos")
     if start[name].dtype.kind != "f" or not depends_on(waves, [density.free[name]]):
         return False
     rng, point = np.random.default_rng(0), dict(start)

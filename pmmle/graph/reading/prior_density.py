@@ -12,18 +12,25 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import pushforward
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import ancestors, graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.graph.backend.compiling import Compiled, lowered
-from pmmle.graph.backend.tensors import Tensor, depends_on, like, operation_name, parents_of, plain
-from pmmle.graph.derivatives import NO_DERIVATIVE
+from pmmle.graph.backend.derivatives import NO_DERIVATIVE
+from pmmle.graph.backend.tensors import (
+    COMPARISONS,
+    Tensor,
+    computed_in,
+    depends_on,
+    like,
+    operation_name,
+    parents_of,
+    plain,
+)
 
 #: Turns graphs into a function of the prior's value alone.
 type Compiler = Callable[[list[Tensor]], Callable[[Array], list[Array]]]
 
-_COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ"}
 # Below these values of its argument, each function is undefined.
 _DOMAINS = {"Log": 0.0, "Sqrt": 0.0, "Log1p": -1.0}
 # Between two neighbouring cuts, the density is tried at these shares of the way.
@@ -75,10 +82,7 @@ def edge_between(logp: Tensor, compiler: Compiler) -> Callable[[Array, Array], A
     It gives None if the other has density too, if the first has none, or if the density only
     underflows on the way.
     """
-    graph = (variable for variable in ancestors([logp]) if variable.owner)
-    function = compiler(
-        [logp, *(v for v in graph if operation_name(v) in {*_COMPARISONS, "IsNan"})]
-    )
+    function = compiler([logp, *computed_in([logp], *COMPARISONS, "IsNan")])
 
     def has_density(value: Array) -> Array:
         rows = function(value)[0] > -np.inf
@@ -134,7 +138,7 @@ def _cuts(logp: Tensor, value: Tensor) -> list[Tensor]:
     margins = []
     for variable in ancestors([logp]):
         name = operation_name(variable) if variable.owner else ""
-        if name in _COMPARISONS:
+        if name in COMPARISONS:
             margins.append(variable.owner.inputs[0] * 1.0 - variable.owner.inputs[1] * 1.0)
         elif name in _DOMAINS:
             margins.append(variable.owner.inputs[0] - _DOMAINS[name])

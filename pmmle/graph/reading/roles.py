@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pmmle.core.arguments import names_in
 from pmmle.core.arrays import Values
 from pmmle.core.errors import InputError, listing
-from pmmle.graph.backend.models import names_in
-from pmmle.graph.backend.tensors import Tensor, parents_of, takes_whole_numbers
+from pmmle.graph.backend.tensors import Tensor, is_discrete, parents_of
 from pmmle.graph.reading.integers import sets_a_size
 from pmmle.graph.reading.supports import Supports
 
@@ -49,7 +49,7 @@ def assign_roles(
 ) -> Roles:
     """Apply the rule for what is hidden, or the user's `latent` in its place."""
     fixed = fixed or {}
-    dropped = names_in(drop, "drop", (potential.name for potential in model.potentials))
+    dropped = names_in(drop, "drop", [potential.name for potential in model.potentials])
     potentials = [potential for potential in model.potentials if potential.name not in dropped]
     if not model.observed_RVs and not potentials:
         raise InputError("The model has no likelihood: give a variable data with observed=.")
@@ -68,7 +68,7 @@ def assign_roles(
         hyper = {rv for rv in free if rv not in seen and rv not in hidden}
         hidden |= {rv for rv in free if (parents[rv] - bounds[rv]) & hyper}
     else:
-        hidden |= {model[name] for name in names_in(latent, "latent", (rv.name for rv in free))}
+        hidden |= {model[name] for name in names_in(latent, "latent", [rv.name for rv in free])}
     for rv in hidden:
         if rv.name in fixed and np.isnan(fixed[rv.name]).any():
             raise InputError(f"fixed= cannot hold only part of the hidden variable {rv.name!r}.")
@@ -94,11 +94,6 @@ def assign_roles(
         observed=list(model.observed_RVs),
         potentials=potentials,
     )
-
-
-def is_discrete(rv: Tensor) -> bool:
-    """Say whether a variable takes whole numbers."""
-    return takes_whole_numbers(rv)
 
 
 def in_order(model: pm.Model, rvs: Iterable[Tensor]) -> list[Tensor]:

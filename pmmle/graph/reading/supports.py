@@ -11,14 +11,20 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms as tr
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import Elemwise
-from pytensor.xtensor.type import XTensorType
+from pytensor.graph import ancestors, graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.graph.backend.compiling import without_c
-from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, like, plain
+from pmmle.graph.backend.tensors import (
+    Tensor,
+    default_transform,
+    depends_on,
+    distribution_name,
+    has_dims,
+    is_elementwise,
+    like,
+    plain,
+)
 from pmmle.graph.reading.prior_density import prior_range
 
 _NAMED_BOUNDS = {
@@ -91,7 +97,7 @@ def _support_of(model: pm.Model, start: Values, rv: Tensor) -> PriorSupport:
     steps = _steps(model.rvs_to_transforms[rv])
     if distribution_name(rv) in _FAITHFUL or _is_joint(rv):
         # A user may have switched the default transform off; the support is still the same.
-        default = _steps(_default_transform(rv))
+        default = _steps(default_transform(rv))
         steps = [s for s in default if s.name == "interval" or s.name not in _names(steps)] + steps
     for place, step in enumerate(steps):
         support = _constrained(
@@ -111,7 +117,7 @@ def _of_distribution(
 ) -> PriorSupport:
     is_known = distribution_name(distribution) in _FAITHFUL or _is_covariance(distribution)
     everywhere = PriorSupport(pt.constant(-np.inf), pt.constant(np.inf))
-    if is_known and (not ask or getattr(_default_transform(distribution), "name", "log") == "log"):
+    if is_known and (not ask or getattr(default_transform(distribution), "name", "log") == "log"):
         return everywhere
     if (found := prior_range(model, distribution, start, inside)) is None:
         return everywhere
@@ -126,12 +132,6 @@ def _is_covariance(rv: Tensor) -> bool:
 
 def _is_joint(rv: Tensor) -> bool:
     return bool(getattr(rv.owner.op, "ndim_supp", 0))
-
-
-def _default_transform(rv: Tensor) -> Any:
-    if isinstance(rv.type, XTensorType):
-        return None
-    return tr._default_transform(rv.owner.op, rv)
 
 
 def _steps(transform: Any) -> list[Any]:
@@ -176,12 +176,12 @@ def _constrained(
 
 def _reach(step: Any, rv: Tensor) -> list[Tensor] | None:
     """Return the range of a user's transform, if it treats each element by itself."""
-    if isinstance(rv.type, XTensorType):
+    if has_dims(rv):
         return None
     y = rv.type()
     image = step.backward(y, *rv.owner.inputs)
     between = (v for v in ancestors([image]) if v.owner and depends_on([v], [y]))
-    if not all(isinstance(variable.owner.op, Elemwise) for variable in between):
+    if not all(is_elementwise(variable) for variable in between):
         return None
     ends = [
         step.backward(pt.constant(far, dtype="float64"), *rv.owner.inputs)
@@ -191,7 +191,7 @@ def _reach(step: Any, rv: Tensor) -> list[Tensor] | None:
 
 
 def _interval(step: Any, rv: Tensor) -> tuple[Tensor, Tensor]:
-    if isinstance(rv.type, XTensorType):
+    if has_dims(rv):
         dims = rv.type.dims
         return tuple(
             plain(bound.expand_dims([d for d in dims if d not in bound.dims]).transpose(*dims))
@@ -218,7 +218,7 @@ def _narrow(support: PriorSupport, lower: Tensor, upper: Tensor) -> PriorSupport
 def _with_joint(support: PriorSupport, step: Any, rv: Tensor) -> PriorSupport:
     if isinstance(step, tr.Ordered) and step.positive:
         return replace(_narrow(support, 0.0, np.inf), joint=tr.Ordered(ascending=step.ascending))
-    if not isinstance(rv.type, XTensorType):
+    if not has_dims(rv):
         is_own = type(step).__module__.startswith("pymc.")
         return replace(support, joint=step if is_own else _GivenInputs(step, rv.owner.inputs))
     dims = rv.type.dims

@@ -6,21 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.basic import conditional_logp
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
-from pytensor.scalar import Cast
-from pytensor.tensor.random.type import RandomType
+from pymc.logprob import conditional_logp
+from pytensor.graph import ancestors, graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.graph.backend.assertions import guarded, unchecked
 from pmmle.graph.backend.compiling import Compiled, evaluate, lowered
 from pmmle.graph.backend.precision import wide_dtype
-from pmmle.graph.backend.tensors import Tensor, depends_on, is_shared_data, like, parents_of, plain
+from pmmle.graph.backend.tensors import (
+    Tensor,
+    depends_on,
+    is_discrete,
+    is_random,
+    is_shared_data,
+    like,
+    operation_name,
+    parents_of,
+    plain,
+)
 from pmmle.graph.reading.normalising import normalised
-from pmmle.graph.reading.roles import Roles, is_discrete
+from pmmle.graph.reading.roles import Roles
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,7 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     for variable, graph in zip(roles.potentials + derived, graphs, strict=True):
         if variable in roles.potentials:
             density.terms[variable.name] = graph.astype("float64")
-        elif not _is_random(graph):
+        elif not is_random(graph):
             density.derived[variable.name] = graph
     variables = list(inputs.values())
     density.derived.update(
@@ -121,7 +127,7 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     )
     for name, term in density.terms.items():
         density.terms[name] = guarded(term, variables)
-        if _is_random(term):
+        if is_random(term):
             raise InputError(
                 f"The log density of {name!r} is itself random, so it has no maximum. Remove the "
                 "pm.Simulator, pm.Minibatch or unnamed .dist() draw behind it."
@@ -133,7 +139,7 @@ def _observed_values(model: pm.Model) -> Values:
     values = {}
     for rv in model.observed_RVs:
         graph = plain(model.rvs_to_values[rv])
-        if isinstance(rv.owner.op, MinibatchRandomVariable) or _is_random(graph):
+        if operation_name(rv) == "MinibatchRandomVariable" or is_random(graph):
             raise InputError(f"{rv.name!r} sees minibatches. Give it all the data instead.")
         [graph] = lowered(_frozen([graph]))
         values[rv.name] = np.array(evaluate([graph], {})[0])
@@ -144,7 +150,7 @@ def _observed_values(model: pm.Model) -> Values:
 
 def _check_whole(name: str, graph: Tensor) -> None:
     """Refuse fractions as a discrete variable's data. PyMC casts them, in the graph or before."""
-    is_cast = isinstance(getattr(graph.owner_op, "scalar_op", None), Cast)
+    is_cast = graph.owner and operation_name(graph) == "Cast"
     [given] = evaluate(graph.owner.inputs if is_cast else [graph], {})
     fractions = np.argwhere(given != np.trunc(given))
     if len(fractions):
@@ -161,10 +167,6 @@ def _frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
     shared = filter(is_shared_data, ancestors(outputs))
     constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
     return list(graph_replace(list(outputs), constants, strict=False))
-
-
-def _is_random(graph: Tensor) -> bool:
-    return any(isinstance(variable.type, RandomType) for variable in ancestors([graph]))
 
 
 def uses(outputs: Sequence[Tensor], density: Terms, rvs: Sequence[Tensor]) -> bool:

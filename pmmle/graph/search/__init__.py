@@ -1,1 +1,1 @@
-"""Finding a model's highest peak: whether it can have several, and where to start."""
+"""Finding a model's highest peak: where to start, and what to make of where a climb ends."""

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.variable import DenseTensorConstant
 
 from pmmle.core.arrays import Array
 from pmmle.core.errors import FitError, InputError
+from pmmle.graph.backend.tensors import constants_in
+from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.optimise.steps import visit
-
-if TYPE_CHECKING:
-    from pmmle.graph.likelihood import ModelLikelihood
 
 _MAGNITUDES = [*(0.5 * 3.0 ** np.arange(28)), *(0.1 ** np.arange(1, 10))]
 
@@ -43,14 +38,12 @@ def feasible_start(likelihood: ModelLikelihood, x: Array, rng: np.random.Generat
 
 def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
     for name, term in likelihood.program.density.terms.items():
-        for constant in ancestors([term]):
-            if isinstance(constant, DenseTensorConstant) and constant.data.size > 1:
-                gaps = np.argwhere(np.isnan(constant.data.squeeze()))
-                if len(gaps):
-                    raise InputError(
-                        f"A predictor of {name!r} is NaN at {gaps[0].tolist()}. Drop the rows with "
-                        "missing predictors, or give that predictor a distribution with observed=."
-                    )
+        for array in constants_in([term]):
+            if len(gaps := np.argwhere(np.isnan(array.squeeze()))):
+                raise InputError(
+                    f"A predictor of {name!r} is NaN at {gaps[0].tolist()}. Drop the rows with "
+                    "missing predictors, or give that predictor a distribution with observed=."
+                )
 
 
 def _why_impossible(likelihood: ModelLikelihood, x: Array) -> Exception:

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pmmle.core.arrays import Array, quietly
-from pmmle.graph.search.ranges import Ranges, data_columns, space_filling_points
+from pmmle.graph.analysis.ranges import Ranges, data_columns, space_filling_points
+from pmmle.graph.analysis.thresholds import Threshold
+from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.search.subsets import subset_fits
-from pmmle.graph.search.thresholds import Threshold
 from pmmle.optimise.maximiser import Climb, Counted
 from pmmle.optimise.multistart import End, Proposal
 from pmmle.optimise.slices import bends_down, highest_gaps, slice_along
 from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
-
-if TYPE_CHECKING:
-    from pmmle.graph.likelihood import ModelLikelihood
 
 # A round has more scattered starts, and finer slices, where evaluations are cheap.
 _STARTS, _SLICE_POINTS, _CHEAP = (4, 12), (512, 4096), 10_000
@@ -60,13 +57,13 @@ class Screen:
     @quietly
     def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]:
         """Look along lines through a peak not yet used, at fits to few rows, and far and wide."""
-        ranges = Ranges.of(self.space, self.likelihood.program.prior_draws, best.x)
+        ranges = Ranges.of(self.space, self.likelihood.plan.prior_draws, best.x)
         concave = self._concave(best)
         proposals: list[Proposal] = []
         if fresh := [peak for peak in peaks if peak.value not in self._sliced]:
             self._sliced.append(fresh[0].value)
             likelihood, x = self.likelihood, fresh[0].x
-            thresholds = likelihood.program.thresholds.find(
+            thresholds = likelihood.plan.thresholds.find(
                 likelihood.natural(x), list(likelihood.observed.values())
             )
             proposals += self._from_thresholds(thresholds, best, x)
@@ -182,7 +179,7 @@ class Screen:
 
     def _around_peak(self, best: Climb) -> Array:
         # One row's worth of uncertainty is a large move, whatever the units and offsets.
-        rows, bounded = max(self.likelihood.n_obs, 1), self.space.bounded
+        rows, bounded = self.likelihood.size_of_data, self.space.bounded
         spread = best.curvature.scale * np.sqrt(rows) * self.rng.uniform(0.5, 2)
         # A coefficient that runs off has no uncertainty to go by.
         size = np.abs(best.x)

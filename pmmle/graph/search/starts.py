@@ -5,91 +5,105 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values, quietly
 from pmmle.core.errors import InputError, listing
-from pmmle.core.executors import Runner
+from pmmle.core.executors import QUIET, Runner
 from pmmle.graph.backend.models import initial_values
-from pmmle.graph.components import has_mixture
+from pmmle.graph.likelihood import ModelLikelihood
+from pmmle.graph.program import Program
 from pmmle.graph.reading.labels import read_values
 from pmmle.graph.search.feasible import feasible_start
+from pmmle.graph.search.peaks import climb_from, peak_at, within_one_turn
 from pmmle.graph.search.screening import Screen
 from pmmle.inference.likelihood import Peak
-from pmmle.optimise.maximiser import Climb
 from pmmle.optimise.multistart import Climber, End, Search
 
-if TYPE_CHECKING:
-    from pmmle.graph.likelihood import ModelLikelihood
-    from pmmle.graph.program import Program
-
-_QUIET = Runner(progressbar=False)
 _SPIKE = "This is the highest proper peak. Elsewhere the likelihood has an infinite spike."
 
 
 @quietly
 def search_model(
-    likelihood: ModelLikelihood, rng: np.random.Generator, runner: Runner = _QUIET
+    likelihood: ModelLikelihood,
+    first: Array,
+    starts: int | None,
+    rng: np.random.Generator,
+    runner: Runner = QUIET,
 ) -> Peak:
-    """Climb from the first start, and from others unless there is proof of a single peak."""
-    program, logs = likelihood.program, likelihood.space.scales
-    first = feasible_start(likelihood, likelihood.first, rng)
-    scales = [block[logs[block]] for block in program.parameters.blocks.values()]
-    climber = Climber(likelihood, likelihood.effort, [block for block in scales if len(block)])
+    """Climb from the `first` start, and from others unless there is proof of a single peak."""
+    plan, logs, first = (
+        likelihood.plan,
+        likelihood.space.scales,
+        feasible_start(likelihood, first, rng),
+    )
+    scales = [
+        own for block in plan.program.parameters.blocks.values() if len(own := block[logs[block]])
+    ]
+    climber = Climber(likelihood, likelihood.effort, scales, partial(_handicap, likelihood))
     search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
     # Even a concave likelihood's climb can stop short, and another start then helps.
-    is_proved = program.has_single_peak and search.best().outcome != "stopped"
+    is_proved = plan.has_single_peak and search.leader().outcome != "stopped"
     screen, settled = Screen(likelihood, first, rng), True
-    if len(first) and (likelihood.starts or 2 - is_proved) > 1:
-        settled = search.run(screen, likelihood.starts, likelihood.cost, runner)
-    best = search.best()
-    peak = likelihood.peak_at(best)
+    if len(first) and (starts or 2 - is_proved) > 1:
+        settled = search.run(screen, starts, likelihood.cost, runner)
+    best = search.leader()
+    peak = peak_at(likelihood, best.measured)
     notes = _equal_peak(likelihood, peak, search.ends)
     # Where peaks have mirror images, a lower one may well be in the other image's labels.
-    rivals = [] if notes or has_mixture(program) else search.rivals(screen.gaps)
+    rivals = [] if notes or plan.components.any else search.rivals(screen.gaps)
     if best.outcome == "converged" and any(end.outcome == "unbounded" for end in search.ends):
         notes += (_SPIKE,)
     return replace(
         peak,
-        # A start that reached the climb counts as having reached the whole number beside it.
+        # A start that reached the peak counts as having reached the whole number beside it.
         starts=tuple(
             replace(start, loglik=peak.loglik) if start.loglik == best.value else start
             for start in search.records()
         ),
-        rivals=tuple(likelihood.within_one_turn(x, near=peak.shape.x) for x in rivals),
+        rivals=tuple(within_one_turn(likelihood, x, near=likelihood.x_of(peak)) for x in rivals),
         settled=settled,
         notes=peak.notes + notes,
     )
 
 
-def _is_spurious(likelihood: ModelLikelihood, spike: Climb, peak: Climb) -> bool:
+def _handicap(likelihood: ModelLikelihood, x: Array) -> float:
+    return float(sum(gains.sum() for gains, _ in likelihood.spikes(x)))
+
+
+def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
     """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
-    if spike.walled.any() or has_mixture(likelihood.program):
+    if spike.measured.walled.any() or likelihood.plan.components.any:
         return True
-    if likelihood.laplace:
+    if likelihood.program.random_effects:
         return False
-    there, here = (likelihood.rows(climb.x) for climb in (spike, peak))
+    there, here = (likelihood.rows(end.x) for end in (spike, peak))
     gains = (high - low for high, low in zip(there, here, strict=True) if len(high))
     return not any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
 
 
 def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tuple[str, ...]:
     """Describe a separate peak of the same height, unless components have only traded places."""
-    best, space = peak.shape, likelihood.space
-    if (frame := best.frame()) is None or has_mixture(likelihood.program):
+    best, space = peak.climb, likelihood.space
+    if (
+        best is None
+        or (frame := best.frame()) is None
+        or likelihood.plan.components.any
+        or peak.loglik == np.inf
+    ):
         return ()
     if frame.axes.shape[1] + np.count_nonzero(best.ends) < space.dimension:
         return ()
     errors = np.linalg.norm(frame.axes, axis=1)
     for end in (end for end in ends if abs(end.value - best.value) < 1e-6):
-        x = likelihood.within_one_turn(end.x, near=best.x)
+        x = within_one_turn(likelihood, end.x, near=best.x)
         apart = (np.abs(x - best.x) > errors / 2) & (errors > 0)
         if not apart.any() or likelihood.value((x + best.x) / 2) > best.value - 1e-2:
             continue
         if (
-            other := likelihood.climb_from(likelihood.within_one_turn(x), best)
+            other := climb_from(likelihood, within_one_turn(likelihood, x), best)
         ).loglik > peak.loglik - 1e-6:
             return (
                 f"An equally high peak lies at {listing(_differing(likelihood, peak, other))}. "

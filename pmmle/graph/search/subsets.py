@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective, Space
-from pmmle.graph.backend.compiling import Compiled, gradient_of
-from pmmle.graph.derivatives import NO_DERIVATIVE, Derivatives
+from pmmle.graph.backend.derivatives import NO_DERIVATIVE
+from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.optimise.maximiser import Climb, Counted
 from pmmle.optimise.steps import Point, bfgs, holding, visit
-
-if TYPE_CHECKING:
-    from pmmle.graph.likelihood import ModelLikelihood
 
 _SUBSETS = 16
 # With more coefficients than this, hardly any subset is clean.
 _MOST_COEFFICIENTS = 12
-
-
-def compile_subset(derivatives: Derivatives) -> Compiled | None:
-    """Compile the log-likelihood of chosen rows, with its gradient."""
-    if derivatives.gradient is None:
-        return None
-    chosen = pt.lvector()
-    total = pt.concatenate([term.ravel() for term in derivatives.terms])[chosen].sum()
-    return derivatives.compile([chosen], [total, gradient_of(total, derivatives.vector)])
 
 
 class _Subset(Objective):
@@ -53,10 +39,10 @@ def subset_fits(
     """Fit the coefficients to as many rows as they number, and score each fit on all the rows."""
     program, space, joint = likelihood.program, likelihood.space, likelihood.joint
     size = int(np.sum(~space.bounded))
-    if program.effects or size > _MOST_COEFFICIENTS or best.outcome == "unbounded":
+    if program.random_effects or size > _MOST_COEFFICIENTS or best.outcome == "unbounded":
         return []
     rows = sum(map(len, joint.run(program.derivatives.rows, best.x)))
-    if rows < 2 * size or (function := program.subset) is None:
+    if rows < 2 * size or (function := program.derivatives.subset) is None:
         return []
     basis = holding(best.basis(space), space.bounded) * np.sqrt(rows / size)
     points = []

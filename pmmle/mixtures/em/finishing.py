@@ -61,13 +61,12 @@ def _release(em: EM, data: Data, runs: Runs, best: int, rising: Array) -> bool:
 
 def _snap(em: EM, data: Data, runs: Runs, best: int, falling: Array) -> None:
     """Put roots that are falling exactly on 0, unless the likelihood objects."""
-    density = em.bound.density
     # A small value that is no zero at all shows in the likelihood: try the smallest alone.
     for limit in NEAR_EDGE, NEAR_EDGE / 100:
         zero = falling & (np.abs(runs.roots[best]) < limit)
         roots = np.where(zero, 0.0, runs.roots[best])
         params = em.params(roots, 0.0)
-        loglik = expect(density, data, params).loglik
+        loglik = expect(em.bound, data, params).loglik
         if loglik > runs.loglik[best] - 1e-9 * (1 + abs(loglik) * 1e-3):
             runs.roots[best], runs.loglik[best] = roots, loglik
             return
@@ -85,17 +84,4 @@ def ordered(params: Values) -> Values:
         values = values[:, np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(axis=0)]
         keys = np.round((values - values.min(axis=0)) / np.ptp(values, axis=0), 4)
         order = np.lexsort([*keys.T[::-1], rank])
-    return {name: value[order] for name, value in params.items()}
-
-
-def aligned(em: EM, params: Values, model: Values) -> Values:
-    """Order the components to match those of `model` as closely as possible."""
-    from scipy.optimize import linear_sum_assignment
-
-    own, units = em.roots(params), em.units(model)
-    gaps = [
-        (((own - row) / unit) ** 2).sum(axis=1)
-        for row, unit in zip(em.roots(model), units, strict=True)
-    ]
-    order = linear_sum_assignment(np.nan_to_num(np.array(gaps), nan=1e100).clip(max=1e100))[1]
     return {name: value[order] for name, value in params.items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmmle.core.arrays import Array
 from pmmle.data import Data
+from pmmle.mixtures.degeneracy import spikes
 from pmmle.mixtures.em.anderson import Anderson
 from pmmle.mixtures.em.step import EM
 
@@ -146,10 +147,8 @@ def _step(
 
     moved, loglik = active[kept], loglik[kept]
     runs.gain[moved] = np.maximum(rise * slowing, promise * (data.n_obs / trial.shape[1]))[kept]
-    runs.loglik[moved], runs.handicap[moved] = loglik, 0.0
-    density, counts = em.bound.density, params["w"] * data.n_obs
-    if (counts < density.few_rows).any():
-        runs.handicap[moved] = (0 * counts + density.spikes(params, counts)).sum(axis=-1)[kept]
+    runs.loglik[moved] = loglik
+    runs.handicap[moved] = spikes(em.bound.density, params, data.n_obs).sum(axis=-1)[kept]
     for path, value in zip(runs.paths[moved], loglik.tolist(), strict=True):
         path.append(value)
     if (ended := plain & ~sound).any():

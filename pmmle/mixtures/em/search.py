@@ -13,9 +13,11 @@ import numpy as np
 from pmmle.core.arrays import Array, Values, quietly
 from pmmle.core.errors import FitError
 from pmmle.core.executors import Runner
+from pmmle.core.results import Start
 from pmmle.data import Data, Rows
 from pmmle.data.threads import own_cores
 from pmmle.mixtures.em.finishing import Solution, finish
+from pmmle.mixtures.em.first import pooled
 from pmmle.mixtures.em.race import (
     COLLAPSED,
     CONVERGED,
@@ -27,9 +29,8 @@ from pmmle.mixtures.em.race import (
     race,
     tight,
 )
-from pmmle.mixtures.em.seeding import Seeder, pooled
-from pmmle.mixtures.em.step import EM, expect, maximise
-from pmmle.optimise.multistart import Start
+from pmmle.mixtures.em.seeding import Seeder
+from pmmle.mixtures.em.step import EM, expect, m_step
 
 # By default, starts come in waves until this many fresh ones have reached the best peak.
 # If none has, as a move found it, there may be three times the most.
@@ -41,7 +42,7 @@ PATIENCE = 2e10
 # The most steps for a start in the race, and the most starts that go on from a sample.
 RACE_STEPS, FINALISTS = 200, 3
 
-# The starts of one job hold about this many memberships, or roots, at most.
+# The starts of one job hold about this many responsibilities, or roots, at most.
 JOB_CELLS = 1 << 18
 
 # From this many components on, a fresh start seldom places all well, and moves pay at once.
@@ -192,8 +193,7 @@ class MixtureSearch:
         bound, params = self.em.bound, self.em.params(runs.roots[run], 0.0)
         # EM cannot hold a singular covariance: take the last step again, or find it in all rows.
         if not bound.is_degenerate(params):
-            _, counts, stats = expect(bound.density, self.data, params)
-            params = maximise(bound, counts, stats, params)
+            params = m_step(bound, self.data, expect(bound, self.data, params), params)
         elif bound.is_degenerate(whole := pooled(bound, self.data)):
             params = whole
         if not bound.is_degenerate(params):

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pmmle.core.arrays import Array, Values, quietly
-from pmmle.data import Block, Data
-from pmmle.families.base.density import Density, Scorer
+from pmmle.data import Block, Data, Scorer
 from pmmle.families.base.domains import FLOOR
-from pmmle.mixtures.bound import BoundFamily, share_out
+from pmmle.families.densities.density import Density
+from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.structures import Structure, components
 
-# Memberships below exp(−70) = 4e-31 count for nothing, and skipping them is faster.
+# Responsibilities below exp(−70) = 4e-31 count for nothing, and skipping them is faster.
 NEGLIGIBLE = -70.0
 
 
@@ -27,30 +29,66 @@ class Expectation(NamedTuple):
 
 
 @quietly
-def expect(density: Density[Any], data: Data, params: Values) -> Expectation:
-    """Share the rows among the components, and summarise each one's share, in one pass."""
-    needed = params if density.fills_gaps and data.missing else None
-    job = partial(_expect_block, density, density.scorer(params), params["w"], needed)
-    return Expectation(*data.reduce(job, params["w"].size, density.least_rows))
+def expect(bound: BoundFamily, data: Data, params: Values, at: Values | None = None) -> Expectation:
+    """Share the rows among the components, and summarise each one's share, in one pass.
+
+    Statistics that depend on parameters are taken `at` these, if not at `params`.
+    """
+    density, steps = bound.density, []
+    for rows, span in bound.structure.groups(data):
+        own = components(params, span)
+        there = components(params | at, span) if at else own
+        job = partial(_expect_block, bound.structure, density, density.scorer(own), own, there)
+        steps.append(rows.reduce(job, own["w"].size, density.least_rows))
+    if len(steps) == 1:
+        return Expectation(*steps[0])
+    logliks, counts, (first, *others) = zip(*steps, strict=True)
+    stats = first.map(lambda *arrays: np.concatenate(arrays, params["w"].ndim - 1), *others)
+    return Expectation(np.sum(logliks, axis=0), np.concatenate(counts, axis=-1), stats)
 
 
 @quietly
 def _expect_block(
-    density: Density[Any], scorer: Scorer, w: Array, params: Values | None, block: Block
+    structure: Structure,
+    density: Density[Any],
+    scorer: Scorer,
+    params: Values,
+    at: Values,
+    block: Block,
 ) -> tuple[Array, Array, Any]:
     shares = scorer(block)
-    loglik = share_out(shares, w, block.weights, NEGLIGIBLE) @ block.weights
-    return loglik, shares.sum(axis=-1), density.statistics(block, shares, params)
+    loglik = structure.responsibilities(shares, params, block.weights, NEGLIGIBLE) @ block.weights
+    return loglik, shares.sum(axis=-1), density.statistics(block, shares, at)
 
 
-def maximise(bound: BoundFamily, counts: Array, stats: Any, current: Values | None) -> Values:
-    """Take the M step."""
-    weights = counts / counts.sum(axis=-1, keepdims=True)
-    return {"w": weights} | bound.density.estimate(stats, bound.shared, current)
+def estimate(bound: BoundFamily, counts: Array, stats: Any) -> Values:
+    """Return the estimates from statistics alone, which may be only a start."""
+    return bound.structure.estimate(counts) | bound.density.estimate(stats, bound.shared)
+
+
+@quietly
+def m_step(bound: BoundFamily, data: Data, step: Expectation, current: Values) -> Values:
+    """Take the M step that follows the E step at `current`."""
+
+    def revisit(at: Values) -> Any:
+        return expect(bound, data, current, at).statistics
+
+    own = bound.density.m_step(step.statistics, bound.shared, current, revisit)
+    return bound.structure.estimate(step.counts) | own
+
+
+def plain_steps(
+    bound: BoundFamily, data: Data, params: Values
+) -> Iterator[tuple[Values, Expectation]]:
+    """Yield the parameters and their E step, over and over, with no acceleration."""
+    while True:
+        yield params, (step := expect(bound, data, params))
+        after = m_step(bound, data, step, params)
+        params = {name: np.where(np.isnan(new), params[name], new) for name, new in after.items()}
 
 
 class EM:
-    """Parameters as one array of roots, ... × components × roots. The first root is the weight's.
+    """EM as a map on one array of roots: ... × components × roots, of which the weight's is first.
 
     Attributes
     ----------
@@ -81,7 +119,7 @@ class EM:
         return roots
 
     def params(self, roots: Array, floor: float = FLOOR) -> Values:
-        params = {"w": self.bound.simplex.from_roots(roots[..., 0], floor)}
+        params = {"w": self.bound.weights.domain.from_roots(roots[..., 0], floor)}
         for each, copies, span in self.pieces:
             params[each.name] = each.domain.from_roots(roots[..., copies, span], floor)
         return self.bound.complete(params)
@@ -104,8 +142,8 @@ class EM:
     def step(self, data: Data, roots: Array, params: Values | None = None) -> tuple[Array, Array]:
         """Return the log-likelihood at `roots`, and the roots after one step of EM."""
         params = params or self.params(roots)
-        loglik, counts, stats = expect(self.bound.density, data, params)
-        after = self.roots(maximise(self.bound, counts, stats, params))
+        step = expect(self.bound, data, params)
+        after = self.roots(m_step(self.bound, data, step, params))
         # What no row bears on stays where it is.
         np.copyto(after, roots, where=np.isnan(after))
-        return loglik, after
+        return step.loglik, after

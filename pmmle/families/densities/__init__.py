@@ -1,0 +1,1 @@
+"""What a family is, and the densities that families extend."""

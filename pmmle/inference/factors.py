@@ -1,0 +1,61 @@
+"""A likelihood that is infinite, but is a product in which other factors still have a maximum.
+
+One constant column of a table leaves the estimates for the other columns as good as ever.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pmmle.core.arrays import Array
+from pmmle.core.objective import Objective
+from pmmle.optimise.escapes import jitter
+from pmmle.optimise.maximiser import Climb, Effort, maximise
+from pmmle.optimise.slices import moved
+from pmmle.optimise.steps import FARTHEST, Point, visit
+
+
+def beside_infinity(
+    likelihood: Objective, climb: Climb, calm: Array, effort: Effort
+) -> tuple[Climb, Array]:
+    """Hold the infinite factors at `calm` coordinates, and maximise the rest.
+
+    Returns the last climb, and its coordinates with the infinite factors back where they ran to.
+    """
+    infinite, spike = np.zeros(len(calm), dtype=bool), climb.x
+    while climb.outcome == "unbounded":
+        spike = np.where(infinite, spike, climb.x)
+        infinite = _factor_of(likelihood, infinite | _collapsed(likelihood, climb), calm)
+        start = visit(likelihood, np.where(infinite, calm, climb.x))
+        if infinite.all() or start.value == -np.inf or not (infinite & ~climb.infinite).any():
+            break
+        climb = replace(
+            maximise(likelihood, start.x, replace(effort, lean=False, held=infinite)),
+            infinite=infinite,
+        )
+    return climb, np.where(infinite, spike, climb.x)
+
+
+def _collapsed(objective: Objective, climb: Climb) -> Array:
+    """Mask coordinates that take the likelihood to infinity; all, if none stands out."""
+    space, x = objective.space, climb.x
+    blamed = space.bounded & (np.abs(x) >= FARTHEST) & (climb.gradient * np.sign(x) > 0.1)
+    noise = jitter(objective, Point(x, climb.value))
+    for index in () if blamed.any() else np.flatnonzero(space.scales).tolist():
+        # Widening the spread that collapsed makes the last digits harmless again.
+        wider = visit(objective, moved(x, index, x[index] + 5))
+        blamed[index] = jitter(objective, wider) < noise / 100
+    return np.asarray(blamed if blamed.any() else climb.walled | ~climb.walled.any())
+
+
+def _factor_of(likelihood: Objective, chosen: Array, x: Array) -> Array:
+    """Add to the `chosen` coordinates all those whose slopes change when they move."""
+    rng = np.random.default_rng(0)
+    x = x + rng.uniform(0.1, 0.2, len(x))
+    before = likelihood.gradient(x)[1]
+    while True:
+        after = likelihood.gradient(x + chosen * rng.uniform(0.1, 0.2, len(x)))[1]
+        tied = chosen | ~np.isclose(after, before, rtol=likelihood.gradient_error, atol=0)
+        if (tied == chosen).all():
+            return chosen
+        chosen = tied

@@ -1,0 +1,102 @@
+"""A family's likelihood that keeps the user's rows: to simulate, compare, and for the sandwich."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pmmle.core.arrays import Array, Values
+from pmmle.core.errors import InputError
+from pmmle.core.executors import QUIET
+from pmmle.core.results import Fingerprint
+from pmmle.core.variables import Labelled, Variable
+from pmmle.data import Data, read_new
+from pmmle.data.fingerprint import fingerprint_of_table
+from pmmle.families.densities.passes import needs_filling, summarise
+from pmmle.inference.likelihood import Peak, Simulating
+from pmmle.mixtures.bound import BoundFamily
+from pmmle.mixtures.criteria import criteria
+from pmmle.mixtures.information import score_products
+from pmmle.mixtures.likelihood import ClosedForm, FamilyLikelihood, Iterative
+from pmmle.mixtures.simulation import simulate
+
+#: A user's ``initvals`` and ``starts``, which data simulated for a test get too.
+type Request = tuple[Mapping[Any, Any] | None, int | None]
+
+
+class OnRows(FamilyLikelihood, Simulating):
+    """What a family's likelihood can do with its rows, whatever way it is computed."""
+
+    _data: Data
+    request: Request
+
+    @property
+    def data(self) -> Data:
+        """The rows as fitted. Raises `InputError` if the user has edited them since."""
+        self._data.verify()
+        return self._data
+
+    def score_products(self, x: Array, directions: Array) -> Array:
+        return score_products(self.bound, self.bound.at(x), self.data, directions)
+
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of_table(self.data)
+
+    def criteria(self, peak: Peak, n_params: int) -> dict[str, float]:
+        if not self.bound.mixed or peak.loglik == np.inf:
+            return {}
+        return criteria(
+            self.bound, self.bound.adopt(peak.params), self._distinct(), peak.loglik, n_params
+        )
+
+    def hidden_estimates(self, peak: Peak, most: float = np.inf) -> Labelled:
+        if not self.bound.mixed or peak.loglik == np.inf:
+            return []
+        if self._data.n_rows * self.bound.n_components > most:
+            raise InputError(f"The responsibilities of all rows are past the limit of {most:,}.")
+        self._data.require_order()
+        shares = self.bound.row_responsibilities(
+            self.bound.adopt(peak.params), self.data.in_memory()
+        )
+        coords = {"row": range(len(shares))} | self.bound.lead
+        return [(Variable("membership", coords, "per_row"), shares)]
+
+    def simulate(self, params: Values, rng: np.random.Generator) -> Any:
+        return simulate(self.bound, self.bound.usable(params), self.data.in_memory(), rng)
+
+    def with_data(self, simulated: Any) -> OnRows:
+        return likelihood_on(self.bound, read_new(self.bound.schema, simulated), self.request)
+
+    def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
+        return self.search(*self.request, rng, QUIET) if near is None else self.refit(near, rng)
+
+    def _distinct(self) -> Data:
+        return self.data
+
+
+class _ClosedOnRows(OnRows, ClosedForm):
+    def __init__(self, bound: BoundFamily, data: Data, request: Request) -> None:
+        ClosedForm.__init__(self, bound, summarise(bound.density, data)[None])
+        self._data, self.request = data, request
+
+
+class _IterativeOnRows(OnRows, Iterative):
+    def __init__(self, bound: BoundFamily, data: Data, request: Request) -> None:
+        Iterative.__init__(self, bound, data.folded())
+        self._data, self.request = data, request
+
+    def _distinct(self) -> Data:
+        self.rows.verify()
+        return self.rows
+
+
+def likelihood_on(bound: BoundFamily, data: Data, request: Request = (None, None)) -> OnRows:
+    """Return the likelihood of checked rows, which must be `guarded` if the user may edit them."""
+    closed = (
+        bound.n_components == 1
+        and bound.density.sufficient
+        and not needs_filling(bound.density, data)
+    )
+    return (_ClosedOnRows if closed else _IterativeOnRows)(bound, data, request)
