@@ -5,6 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -26,7 +27,7 @@ class FitWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's line, however deep the call."""
     # functools is on the stack when a cached property warns.
-    ours = os.path.dirname(__file__) + os.sep, functools.__file__.removesuffix(".py")
+    ours = str(Path(__file__).parents[1]) + os.sep, functools.__file__.removesuffix(".py")
     warnings.warn(message, FitWarning, skip_file_prefixes=ours)
 
 

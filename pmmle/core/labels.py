@@ -58,20 +58,23 @@ def read_array(
         others go by position.
     """
     shape = tuple(map(len, coords.values()))
+    dims = "; ".join(f"{dim}: {listing(labels)}" for dim, labels in coords.items())
+    wanted = f"shape {shape}" + f", in order or by label ({dims})" * bool(shape)
     try:
         if hasattr(given, "sel") and set(given.dims) == set(coords):
             given = given.sel({dim: list(coords[dim]) for dim in given.indexes}).transpose(*coords)
         array = np.asarray(_in_order(given, list(coords.values()), strict), dtype=float)
-        if array.squeeze().shape == tuple(length for length in shape if length != 1):
-            return array.reshape(shape).copy()
-        if broadcast:
-            return np.broadcast_to(array, shape).copy()
-        problem = f"has shape {array.shape}"
     except (TypeError, ValueError, KeyError):
-        problem = f"is {given!r:.200}"
-    dims = "; ".join(f"{dim}: {listing(map(repr, labels))}" for dim, labels in coords.items())
-    wanted = f"have shape {shape}, in order or by label ({dims})" if shape else "be one number"
-    raise InputError(f"{name} must {wanted}, but {problem}.")
+        raise InputError(
+            f"{name} must be numbers, and must have {wanted}. {given!r:.200} is not a number, nor "
+            "such an array."
+        ) from None
+    if array.squeeze().shape == tuple(length for length in shape if length != 1):
+        return array.reshape(shape).copy()
+    pairs = zip(array.shape[::-1], shape[::-1], strict=False)
+    if not (broadcast and array.ndim <= len(shape) and all(a in (1, b) for a, b in pairs)):
+        raise InputError(f"{name} has shape {array.shape}, but must have {wanted}.")
+    return np.broadcast_to(array, shape).copy()
 
 
 def _in_order(given: Any, axes: list[Sequence[Hashable]], strict: bool) -> Any:

@@ -28,6 +28,8 @@ class Verdict:
         elements that it does not move.
     no_error : dict of arrays
         Masks of the elements that are ok, yet have no standard error.
+    blamed : dict of arrays
+        Where the likelihood is infinite, masks of the elements that make it so.
     """
 
     status: Values
@@ -35,6 +37,7 @@ class Verdict:
     finite_limit: bool = False
     flat_top: Values = field(default_factory=dict)
     no_error: Values = field(default_factory=dict)
+    blamed: Values = field(default_factory=dict)
 
     @property
     def has_finite_top(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pmmle.core.arguments import generator
 from pmmle.core.arrays import Array, Values, quietly
-from pmmle.core.errors import InputError, listing
+from pmmle.core.errors import InputError, listing, warn
 from pmmle.core.executors import QUIET, Runner
 from pmmle.core.labels import spelled_as
 from pmmle.core.verdict import Verdict
@@ -52,7 +52,7 @@ class ClassFits(Mapping[Any, Fit]):
             )
         position = self._training.labels.index(spelled_as([label], self)[0])
         if position not in self._fits:
-            self._fits[position] = fit_of(self._estimate(position))
+            self._fits[position] = fit_of(self._estimate(position), quiet=True)
         return self._fits[position]
 
     @quietly
@@ -80,7 +80,7 @@ class ClassFits(Mapping[Any, Fit]):
                 own.search(None, settings.starts, generator(settings.random_seed), Runner()),
             )
         likelihood.title = f"{settings.family!r} in class {label!r}"
-        return Estimate(likelihood, peak, Runner())
+        return _ClassEstimate(likelihood, peak, Runner())
 
     @cached_property
     def _joint(self) -> tuple[FamilyLikelihood, Peak]:
@@ -92,6 +92,17 @@ class ClassFits(Mapping[Any, Fit]):
         refuse_if_unknown(training.density, estimates, training.labels, training.schema)
         joint = ClosedForm(with_known_labels(training, training.density), training.seen)
         return joint, joint.search(None, None, generator(None), QUIET)
+
+
+class _ClassEstimate(Estimate):
+    """A fit that nobody asked to be made, and that so warns only when its verdict is read."""
+
+    @cached_property
+    def verdict(self) -> Verdict:  # type: ignore[override]
+        plain = Estimate(self.likelihood, self.peak)
+        if plain.advice:
+            warn(plain.advice)
+        return plain.verdict
 
 
 class OneClass(Likelihood):

@@ -237,7 +237,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags, family = super().__sklearn_tags__(), getattr(self.family, "family", self.family)
         support = Support(low=0)
-        with suppress(AttributeError, InputError):  # Tags are asked for before anything is checked.
+        with suppress(
+            AttributeError, TypeError, InputError
+        ):  # Tags are asked for before anything is checked.
             support = family.support(range(2))
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = support.gaps is None

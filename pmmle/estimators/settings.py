@@ -12,7 +12,7 @@ import numpy as np
 
 from pmmle.core.arguments import one_of, whole_number
 from pmmle.core.arrays import Array
-from pmmle.core.errors import InputError
+from pmmle.core.errors import InputError, listing
 from pmmle.core.labels import read_array
 from pmmle.families.base.domains import Simplexes
 from pmmle.families.base.parameter import Parameter
@@ -45,14 +45,15 @@ class Settings:
             raise InputError(f"shared must list parameters by name, as in ['cov'], not {shared!r}.")
         shares, loss = given.class_prior, given.loss
         if shares is not None:
-            shares = read_array("class_prior", shares, {"classes": labels}, broadcast=False)
+            shares = _by_class(
+                "class_prior", shares, labels, "have one entry for each of the classes", 1
+            )
             shares = Parameter(
                 "class_prior", "", Simplexes([len(labels)]), {"classes": labels}
             ).accept(shares)
         if loss is not None:
-            loss = read_array(
-                "loss", loss, {"true class": labels, "prediction": labels}, broadcast=False
-            )
+            form = "be a matrix, with a row for each true class and a column for each prediction:"
+            loss = _by_class("loss", loss, labels, form, 2)
             if not np.isfinite(loss).all():
                 raise InputError(f"loss must be finite, not {given.loss!r:.200}.")
         return replace(
@@ -85,3 +86,12 @@ class Settings:
                 "method='bayes' needs a conjugate posterior, and a Mixture has none. Use "
                 "method='ml' with smoothing=, or a single family for each class."
             )
+
+
+def _by_class(name: str, given: Any, labels: list[Any], form: str, ndim: int) -> Array:
+    try:
+        return read_array(name, given, {str(axis): labels for axis in range(ndim)}, broadcast=False)
+    except InputError:
+        raise InputError(
+            f"{name} must {form} {listing(map(repr, labels))}, in that order or by label, but is {given!r:.200}."
+        ) from None

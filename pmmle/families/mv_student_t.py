@@ -136,15 +136,15 @@ class MvStudentTDensity(Density[Parts]):
     def m_step(
         self, stats: Parts, shared: Collection[str], current: Values, revisit: Revisit
     ) -> Values:
-        normal = self.normal.estimate(stats.parts[0], shared, current)
+        (moments, counts, in_nu), nu = stats.parts, self.parameters[:1]
+        # Dividing by the reweighted count converges faster, but not for a scale that is shared.
+        normal = self.normal.estimate(moments, shared, current)
+        if "scale" in shared and self.normal.spread.known is None:
+            normal["scale"] = (
+                normal["scale"] * (counts.total.sum(-2) / counts.count.sum(-2))[..., None, None]
+            )
         return normal | newton(
-            self.parameters[:1],
-            current,
-            {},
-            shared,
-            lambda nu: revisit(normal | nu).parts[2],
-            stats.parts[2],
-            1,
+            nu, current, {}, shared, lambda at: revisit(normal | at).parts[2], in_nu, 1
         )
 
     def starts(self, stats: Parts) -> list[Values]:

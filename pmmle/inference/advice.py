@@ -37,6 +37,7 @@ _NOT_CONVERGED = (
 def advice(variables: Sequence[Variable], verdict: Verdict, unsettled: int | None) -> Iterator[str]:
     """Yield what the user must know. `unsettled` counts the starts, if new peaks still appeared."""
     troubles = {status: _named(variables, _having(status, verdict)) for status in _EXPLANATIONS}
+    blamed = _named(variables, verdict.blamed)
     if not verdict.converged and not troubles[UNBOUNDED]:
         yield _NOT_CONVERGED
     if unsettled:
@@ -45,7 +46,9 @@ def advice(variables: Sequence[Variable], verdict: Verdict, unsettled: int | Non
             "appearing. Try more starts=, narrower priors, or initvals= near the answer."
         )
     for status, names in troubles.items():
-        if names:
+        if status == UNBOUNDED and blamed not in ("", names):
+            yield f"Unbounded: {blamed}. {_EXPLANATIONS[status]} None of {names} has an estimate."
+        elif names:
             yield f"{status.capitalize()}: {names}. {_EXPLANATIONS[status]}"
     if spans := list(_flat_top(variables, verdict)):
         names = _named(variables, {n: np.isfinite(s[0]) for n, s in verdict.flat_top.items()})

@@ -62,8 +62,9 @@ class Examination:
             # What no curved direction moves is pinned, by a corner if by nothing else.
             status[name][(status[name] == OK) & ~(errors[name] > 0)] = BOUNDARY
         no_error = {name: (status[name] == OK) & np.isnan(se) for name, se in errors.items()}
+        blamed = {name: moves > 0 for name, moves in self.lengths(geometry.blamed).items()}
         verdict = Verdict(
-            status, geometry.converged, geometry.finite_limit, self._flat_top(), no_error
+            status, geometry.converged, geometry.finite_limit, self._flat_top(), no_error, blamed
         )
         # A peak that EM found must not lie below the one that was reached from it.
         is_lower = self.peak.climb is None and geometry.value - self.peak.loglik > 1e-4

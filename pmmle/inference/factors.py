@@ -16,24 +16,30 @@ from pmmle.optimise.steps import FARTHEST, Point, visit
 
 
 def beside_infinity(
-    likelihood: Objective, climb: Climb, calm: Array, effort: Effort
+    likelihood: Objective, climb: Climb, calm: Array | None, effort: Effort
 ) -> tuple[Climb, Array]:
     """Hold the infinite factors at `calm` coordinates, and maximise the rest.
 
     Returns the last climb, and its coordinates with the infinite factors back where they ran to.
+    Without `calm`, the likelihood is taken for a single factor.
     """
-    infinite, spike = np.zeros(len(calm), dtype=bool), climb.x
+    infinite = blamed = np.zeros(len(climb.x), dtype=bool)
+    spike = climb.x
     while climb.outcome == "unbounded":
-        spike = np.where(infinite, spike, climb.x)
-        infinite = _factor_of(likelihood, infinite | _collapsed(likelihood, climb), calm)
-        start = visit(likelihood, np.where(infinite, calm, climb.x))
-        if infinite.all() or start.value == -np.inf or not (infinite & ~climb.infinite).any():
-            break
-        climb = replace(
-            maximise(likelihood, start.x, replace(effort, lean=False, held=infinite)),
-            infinite=infinite,
+        spike, new = np.where(infinite, spike, climb.x), _collapsed(likelihood, climb) & ~infinite
+        blamed = blamed | new
+        infinite = (
+            np.ones_like(new)
+            if calm is None or not new.any()
+            else _factor_of(likelihood, infinite | new, calm)
         )
-    return climb, np.where(infinite, spike, climb.x)
+        if (
+            infinite.all()
+            or (start := visit(likelihood, np.where(infinite, calm, climb.x))).value == -np.inf
+        ):  # type: ignore[arg-type]
+            break
+        climb = maximise(likelihood, start.x, replace(effort, lean=False, held=infinite))
+    return replace(climb, infinite=infinite, blamed=blamed), np.where(infinite, spike, climb.x)
 
 
 def _collapsed(objective: Objective, climb: Climb) -> Array:

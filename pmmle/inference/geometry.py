@@ -32,6 +32,8 @@ class Geometry:
         The ends of the level directions that are only a flat top.
     infinite, stopped : bool
         Whether the likelihood itself runs to infinity, and whether the climb gave up.
+    blamed : array
+        The directions that make the likelihood infinite.
     kinked : bool
         Whether corners are all that is irregular here, so that `axes` span every direction.
     finite_limit : bool
@@ -51,6 +53,7 @@ class Geometry:
     edges: Array
     flat: tuple[tuple[Array, Array], ...]
     infinite: bool
+    blamed: Array
     stopped: bool
     kinked: bool
     converged: bool
@@ -116,6 +119,7 @@ def geometry_at(likelihood: Likelihood, climb: Climb) -> Geometry:
         flat=climb.flat,
         kinked=bool(climb.kinked.any()) and axes.shape[1] == space.dimension,
         infinite=bool(infinite.any()),
+        blamed=_units(curvature.scale, infinite & climb.blamed),
         stopped=climb.outcome == "stopped",
         converged=climb.outcome == "converged" and not running.size,
         finite_limit=climb.outcome in ("converged", "drifting")

@@ -1,5 +1,6 @@
 """The verdict on a family's fit, where theory gives it without a Hessian."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -34,7 +35,15 @@ def edge_verdict(bound: BoundFamily, params: Values) -> Verdict:
         )
         for each in collapse.part.parameters:
             codes[each.name][:, collapse.blamed if by_column else slice(None)] = _UNBOUNDED
-    return _verdict(bound, codes, finite=not found)
+    blamed = {c.parameter.name: c.parameter.domain.on_edge(params[c.parameter.name]) for c in found}
+    masks = (
+        bound.publish(
+            {name: blamed.get(name, np.zeros(v.shape, bool)) for name, v in params.items()}
+        )
+        if found
+        else {}
+    )
+    return replace(_verdict(bound, codes, finite=not found), blamed=masks)
 
 
 def void_verdict(bound: BoundFamily, params: Values, collapsed: bool) -> Verdict:

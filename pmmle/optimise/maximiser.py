@@ -61,8 +61,8 @@ class Climb:
         Where the climb began or, if it drifts, where it was a little while ago.
     flat : tuple of pairs of arrays
         If the maximum is a flat top, the two ends of each way across it.
-    infinite : boolean array or False
-        Coordinates that were held, as they belong to a factor of the likelihood that is infinite.
+    infinite, blamed : boolean arrays or False
+        The coordinates of a factor of the likelihood that is infinite, and those that make it so.
     """
 
     x: Array
@@ -77,6 +77,7 @@ class Climb:
     origin: Array
     flat: tuple[tuple[Array, Array], ...] = ()
     infinite: Array | np.bool = np.False_
+    blamed: Array | np.bool = np.False_
 
     @property
     def is_rough(self) -> bool:

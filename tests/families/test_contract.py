@@ -122,7 +122,7 @@ CASES = {
     ),
     "t": Case(
         StudentT(),
-        lambda rng, z: rng.standard_t(2, (len(z), 2)) + [4, 3] * z,
+        lambda rng, z: rng.standard_t(1.5, (len(z), 2)) * (1 + 2 * z) + [8, 3] * z,
         lambda x, nu, mu, sigma: stats.t(nu, mu, sigma).logpdf(x).sum(1),
     ),
     "multivariate t": Case(

@@ -305,9 +305,9 @@ def test_a_large_mixture_with_uncertain_labels_says_why_it_has_no_errors():
     rng = np.random.default_rng(0)
     topics = rng.dirichlet(np.full(2500, 0.3), 2)
     words = sparse.csr_array(rng.multinomial(6, topics[rng.integers(2, size=3000)]))
-    fit = pmmle.fit(Mixture(Multinomial(), 2), words, initvals={"p": topics}, starts=1)
     with pytest.warns(FitWarning, match="No standard errors"):
-        assert fit.converged
+        fit = pmmle.fit(Mixture(Multinomial(), 2), words, initvals={"p": topics}, starts=1)
+    assert fit.converged
     assert fit.se["p"].isnull().all()
     assert ((fit.status["p"] == "boundary") == (fit.params["p"] == 0)).all()
 

@@ -159,7 +159,7 @@ def test_find_map_under_flat_priors(declare):
     before = model.str_repr(), dict(model.rvs_to_initial_values)
     flat = pmmle.flat(pmmle.flat(model))
     options = {"jitter": False, "return_inferencedata": True, "progressbar": False}
-    with pmmle.graph.compiling.without_c():
+    with pmmle.graph.backend.compiling.without_c():
         mode = pm.find_MAP(
             model=flat, compile_kwargs={"mode": "FAST_COMPILE"}, ftol=1e-15, **options
         )
@@ -171,7 +171,7 @@ def test_find_map_under_flat_priors(declare):
 def test_flat_priors_are_flat_on_the_natural_scale():
     with pm.Model() as model:
         pm.Binomial("y", 20, pm.Beta("p", 50, 50), observed=3)
-    with pmmle.graph.compiling.without_c():
+    with pmmle.graph.backend.compiling.without_c():
         options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
         draws = pm.sample(
             1000, tune=300, chains=1, random_seed=1, model=pmmle.flat(model), **options

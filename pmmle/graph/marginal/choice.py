@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from pmmle.core.arrays import Values
@@ -34,7 +35,7 @@ def _groups(density: Terms, roles: Roles, point: Values) -> Iterator[Group]:
     if rvs := roles.discrete:
         states = ranges_of(density, rvs, point)
         own = [set(reached([rv])) for rv in rvs]
-        count, labels = connected_components([[bool(a & b) for a in own] for b in own])
+        count, labels = connected_components(np.array([[bool(a & b) for a in own] for b in own]))
         for label in range(count):
             members = list(itertools.compress(rvs, labels == label))
             yield Group(members, reached(members), {rv.name: states[rv.name] for rv in members})

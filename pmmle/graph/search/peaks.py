@@ -29,10 +29,11 @@ def peak_at(likelihood: ModelLikelihood, climb: Climb, near: Array | None = None
 
 
 def _at_infinity(likelihood: ModelLikelihood, climb: Climb) -> Peak:
-    x = climb.x
     # All the parameters of a mixture, or of shared random effects, are in one factor.
-    if not (likelihood.plan.components.any or likelihood.program.random_effects):
-        climb, x = beside_infinity(likelihood, climb, likelihood.program.generic, likelihood.effort)
+    is_whole = likelihood.plan.components.any or likelihood.program.random_effects
+    climb, x = beside_infinity(
+        likelihood, climb, None if is_whole else likelihood.program.generic, likelihood.effort
+    )
     return Peak(natural_at_edges(likelihood, x, climb.ends), np.inf, path=climb.path, climb=climb)
 
 
