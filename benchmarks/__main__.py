@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-TOPICS = ["models", "hidden", "mixtures", "classifiers", "sampling"]
+TOPICS = ["models", "hidden", "families", "mixtures", "classifiers", "sampling"]
 HEADER = "| Work | Peer | pmmle | Peer's time | Ratio | Goal | Check |\n" + "| --- " * 7 + "|"
 
 if __name__ == "__main__":

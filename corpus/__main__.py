@@ -40,7 +40,8 @@ def fits(reference):
 
 def count_evaluations():
     """Have every call of a compiled graph counted."""
-    from pmmle.graph.backend.derivatives import Joint
+    # Other commits keep the class in other modules, but this one always imports it.
+    from pmmle.graph.likelihood import Joint
 
     calls, run = Counter(), Joint.run
 

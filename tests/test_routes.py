@@ -1,11 +1,11 @@
 """One likelihood has one answer, whether it is written as a family or as a PyMC model."""
 
 import warnings
+from itertools import product
 
 import numpy as np
-import pymc as pm
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -46,7 +46,9 @@ DRAWS = {
     Bernoulli(): lambda rng, z: rng.binomial(1, 0.15 + 0.7 * z, (len(z), 4)),
     Binomial(8): lambda rng, z: rng.binomial(8, 0.2 + 0.6 * z, (len(z), 2)),
     Categorical(): lambda rng, z: rng.binomial(2, 0.2 + 0.6 * z, (len(z), 3)),
-    Multinomial(): lambda rng, z: rng.poisson(np.where(z, [1, 2, 6], [5, 3, 1])) + [0, 1, 0],
+    Multinomial(): lambda rng, z: (
+        rng.poisson(np.where(z, [1, 2, 6], [5, 3, 1])) + np.array([0, 1, 0])
+    ),
     Independent({0: Gamma(), 1: Poisson()}): lambda rng, z: np.hstack(
         [rng.gamma(2 + 15 * z), rng.poisson(2 + 9 * z)]
     ),
@@ -61,6 +63,10 @@ SPOILERS = {
 }
 
 
+# A row of counts with a gap has no total, and is refused.
+SPOILED = [pair for pair in product(DRAWS, SPOILERS) if pair != (Multinomial(), "gaps")]
+
+
 def fitted(*arguments, **options):
     with warnings.catch_warnings(action="ignore", category=pmmle.FitWarning):
         return pmmle.fit(*arguments, progressbar=False, **options)
@@ -72,11 +78,17 @@ def assert_routes_agree(family, data, weights=None):
     # A model stops a runaway shape early, before its gamma functions cancel.
     slack = 1e-6 if ours.converged else 0.02
     assert model.loglik == pytest.approx(ours.loglik, abs=slack)
-    assert (model.n_obs, model.n_params, model.converged) == (ours.n_obs, ours.n_params, ours.converged)
+    assert (model.n_obs, model.n_params, model.converged) == (
+        ours.n_obs,
+        ours.n_params,
+        ours.converged,
+    )
     assert model.bic == pytest.approx(ours.bic, abs=1e-5, nan_ok=True)
     order = {"component": np.argsort(-model.params["w"].values)} if "w" in ours.params else {}
     for name in ours.params:
-        status, se = (each[name].isel(order, missing_dims="ignore") for each in (model.status, model.se))
+        status, se = (
+            each[name].isel(order, missing_dims="ignore") for each in (model.status, model.se)
+        )
         assert status.values.tolist() == ours.status[name].values.tolist(), name
         assert_allclose(se, ours.se[name], rtol=slack + 1e-3, err_msg=name)
 
@@ -87,13 +99,11 @@ def table(family, seed, rows, share=0.0):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spoiler", SPOILERS)
-@pytest.mark.parametrize("family", DRAWS, ids=repr)
+@pytest.mark.parametrize(("family", "spoiler"), SPOILED, ids=str)
 @given(seed=st.integers(0, 2**32))
-@settings(max_examples=1)
+@settings(max_examples=2, phases=[Phase.generate])
 def test_a_family_and_its_model_agree(family, spoiler, seed):
-    if family == Multinomial() and spoiler == "gaps":
-        return
+
     x, rng = table(family, seed, 40)
     if isinstance(family, Independent) and spoiler == "equal columns":
         x[:, 1] += 1
@@ -103,7 +113,7 @@ def test_a_family_and_its_model_agree(family, spoiler, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", DRAWS, ids=repr)
 @given(seed=st.integers(0, 2**32))
-@settings(max_examples=1)
+@settings(max_examples=2, phases=[Phase.generate])
 def test_a_mixture_and_its_model_agree(family, seed):
     assert_routes_agree(Mixture(family, 2), table(family, seed, 90, share=0.35)[0])
 
@@ -127,7 +137,9 @@ def test_they_agree_on_a_degenerate_mixture(mixture, data):
     assert_routes_agree(mixture, data)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 6))])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 6))]
+)
 def test_neither_takes_a_spike_on_two_rows_for_the_peak(seed):
     assert_routes_agree(Mixture(Normal(), 2), np.random.default_rng(seed).normal(size=30))
 

@@ -93,5 +93,6 @@ def _by_class(name: str, given: Any, labels: list[Any], form: str, ndim: int) ->
         return read_array(name, given, {str(axis): labels for axis in range(ndim)}, broadcast=False)
     except InputError:
         raise InputError(
-            f"{name} must {form} {listing(map(repr, labels))}, in that order or by label, but is {given!r:.200}."
+            f"{name} must {form} {listing(map(repr, labels))}, in that order or by label, "
+            f"but is {given!r:.200}."
         ) from None

@@ -34,7 +34,7 @@ class StudentT(Family):
     --------
     >>> import pmmle
     >>> float(pmmle.fit(pmmle.StudentT(nu=2), [1.0, 2.0, 3.0, 4.0, 100.0]).params["mu"].round(2))
-    2.62
+    2.52
     """
 
     nu: Any = None

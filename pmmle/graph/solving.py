@@ -108,5 +108,7 @@ def solve_model(
         for integrator in program.integrators:
             integrator.check(likelihood.at_peak(peak), likelihood.marginal, likelihood.x_of(peak))
         # Just inside any edge, since a density may vanish on its own bound.
-        check_priors(program, likelihood.natural(likelihood.x_of(peak)))
+        # An infinite likelihood has no estimate to check.
+        x = np.where(peak.climb.infinite if peak.climb else False, first, likelihood.x_of(peak))
+        check_priors(program, likelihood.natural(x))
     return likelihood, peak

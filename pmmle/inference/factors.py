@@ -33,10 +33,9 @@ def beside_infinity(
             if calm is None or not new.any()
             else _factor_of(likelihood, infinite | new, calm)
         )
-        if (
-            infinite.all()
-            or (start := visit(likelihood, np.where(infinite, calm, climb.x))).value == -np.inf
-        ):  # type: ignore[arg-type]
+        if calm is None or infinite.all():
+            break
+        if (start := visit(likelihood, np.where(infinite, calm, climb.x))).value == -np.inf:
             break
         climb = maximise(likelihood, start.x, replace(effort, lean=False, held=infinite))
     return replace(climb, infinite=infinite, blamed=blamed), np.where(infinite, spike, climb.x)
@@ -51,7 +50,9 @@ def _collapsed(objective: Objective, climb: Climb) -> Array:
         # Widening the spread that collapsed makes the last digits harmless again.
         wider = visit(objective, moved(x, index, x[index] + 5))
         blamed[index] = jitter(objective, wider) < noise / 100
-    return np.asarray(blamed if blamed.any() else climb.walled | ~climb.walled.any())
+    # Failing that, it is those on a wall, or else those that still had a slope at the end.
+    suspects = blamed, climb.walled, space.scales & (np.abs(climb.gradient) > 0.1)
+    return next((mask for mask in suspects if mask.any()), np.ones_like(blamed))
 
 
 def _factor_of(likelihood: Objective, chosen: Array, x: Array) -> Array:

@@ -38,7 +38,9 @@ def _generic_point(likelihood: Likelihood, geometry: Geometry) -> Array | None:
         lead = np.abs(way).argmax()
         centre -= way * centre[lead] / way[lead]
     logits = space.bounded & ~space.scales
-    centre[logits | geometry.edges.any(axis=1)] = 0.0
+    # Beside an edge, a shape that has no effect may have drifted to where it never has any.
+    idle = space.scales & geometry.level.any(axis=1) & geometry.edges.any()
+    centre[logits | idle | geometry.edges.any(axis=1)] = 0.0
     # One row's worth of uncertainty is a large move in any units.
     directions = np.hstack([geometry.inside, geometry.level])
     spread = np.linalg.norm(directions, axis=1) * np.sqrt(np.fmax(likelihood.n_obs, 1.0)) / 2

@@ -172,7 +172,9 @@ class BoundFamily:
         count = self.n_components
         masks = {"w": np.full(count, count == 1)}
         for each in self.density.parameters:
-            masks[each.name] = np.full((count, *each.domain.shape), each.known is not None)
+            masks[each.name] = np.full(
+                (count, *each.domain.shape), each.domain.constant | (each.known is not None)
+            )
         return self.publish(masks, True)
 
     def logpdf(self, public: Values, data: Any) -> Any:

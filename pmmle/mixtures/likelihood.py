@@ -241,10 +241,11 @@ class Iterative(FamilyLikelihood):
             # Without a formula for the other columns, a collapse has stopped them short too.
             has_others = self._is_plain and self.known_errors(peak) is not None
             return edge_verdict(bound, params) if has_others else void_verdict(bound, params, True)
+
         if self._has_spare(params):
             return void_verdict(bound, params, collapsed=False)
         if self._is_regular(peak, params) or self._rate(peak) < 1:
-            return edge_verdict(bound, params)
+            return edge_verdict(bound, params, self.known_errors(peak) if self._is_plain else None)
         return (
             None if self.space.size <= MOST_DENSE else edge_verdict(bound, params).stopped_short()
         )
@@ -252,7 +253,14 @@ class Iterative(FamilyLikelihood):
     def known_errors(self, peak: Peak) -> Values | None:
         params, errors = self.bound.adopt(peak.params), None
         if self._is_plain or (self.space.size > MOST_QUICK and self._labels_are_certain(peak)):
-            errors = formula_errors(self.bound, params, self.expect(params))
+            # A collapsed column would leave the others with no weight for their rows.
+            calm = {name: np.where(value == 0, 1.0, value) for name, value in params.items()}
+            step = (
+                expect(self.bound, self.rows, calm, params)
+                if peak.loglik == np.inf
+                else self.expect(params)
+            )
+            errors = formula_errors(self.bound, params, step)
         if errors is None and self.space.size > MOST_DENSE:
             return {name: np.full(value.shape, np.nan) for name, value in peak.params.items()}
         return errors

@@ -16,10 +16,11 @@ _STATUSES = np.array([FIXED, OK, BOUNDARY, UNBOUNDED, UNIDENTIFIED], dtype=STATU
 _FIXED, _OK, _BOUNDARY, _UNBOUNDED, _UNIDENTIFIED = np.arange(5, dtype=np.int8)
 
 
-def edge_verdict(bound: BoundFamily, params: Values) -> Verdict:
+def edge_verdict(bound: BoundFamily, params: Values, errors: Values | None = None) -> Verdict:
     """Return the verdict on a maximum at which only the edges need attention.
 
     Where a spread has collapsed, no parameter of the columns that it belongs to has an estimate.
+    A parameter without one of the public `errors` has no information: an edge took its effect away.
     """
     codes = {}
     for each in bound.weights, *bound.density.parameters:
@@ -43,7 +44,12 @@ def edge_verdict(bound: BoundFamily, params: Values) -> Verdict:
         if found
         else {}
     )
-    return replace(_verdict(bound, codes, finite=not found), blamed=masks)
+    verdict = _verdict(bound, codes, finite=not found)
+    for name, se in (errors or {}).items():
+        marks = verdict.status[name]
+        if (blind := np.isnan(se)).any():
+            verdict.status[name] = np.where(blind & (marks == OK), UNIDENTIFIED, marks)
+    return replace(verdict, blamed=masks)
 
 
 def void_verdict(bound: BoundFamily, params: Values, collapsed: bool) -> Verdict:

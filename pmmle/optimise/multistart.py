@@ -19,7 +19,7 @@ from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
 # Starts are climbed a few at a time, so that the result does not depend on who runs them.
 _BATCH = 4
 # The leading peaks are the highest few, within this much log-likelihood of the best.
-_LEADERS, _MARGIN = 3, 10.0
+_LEADERS, MARGIN = 3, 10.0
 # Profiles look out for this many of the lower peaks.
 _RIVALS = 300
 # So many starts must have reached the best peak.
@@ -110,7 +110,7 @@ class Climber:
         here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
         is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
         bar = leader.standing if leader.is_peak else -np.inf
-        if not arrived or not (is_known or here.value < bar - _MARGIN):
+        if not arrived or not (is_known or here.value < bar - MARGIN):
             effort = replace(self.effort, heights=heights)
             brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
             climb = maximise(objective, here.x, brief)
@@ -190,13 +190,13 @@ class Search:
             *(Point(end.x, end.value) for end in self._peaks()[1:] if not end.handicap),
             *others,
         ]
-        floor = self.leader().value - _MARGIN / 2
+        floor = self.leader().value - MARGIN / 2
         high = {round(point.value, 5): point.x for point in points if point.value > floor}
         return [high[value] for value in sorted(high, reverse=True)[:_RIVALS]]
 
     def _leaders(self) -> list[End]:
         """Return the first end on each leading peak, highest first."""
-        floor = self.leader().standing - _MARGIN
+        floor = self.leader().standing - MARGIN
         return [end for end in self._peaks()[:_LEADERS] if end.standing > floor]
 
     def records(self) -> Iterator[Start]:

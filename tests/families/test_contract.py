@@ -285,7 +285,7 @@ SHARED = [
     ("beta", "beta"),
     ("negative binomial", "alpha"),
     ("t", "nu"),
-    ("t", "mu"),
+    ("t", "sigma"),
     ("multivariate t", "scale"),
     ("multivariate t", "nu"),
 ]

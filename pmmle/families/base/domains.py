@@ -31,12 +31,15 @@ class Domain:
         Which free coordinates reach an edge at minus, or plus, infinity.
     attainable : bool
         Whether the likelihood stays finite where a root is 0.
+    constant : bool or array
+        Which elements can take one value only.
     """
 
     rule = "finite"
     floor: bool | Array = False
     ceiling = False
     attainable = False
+    constant: bool | Array = False
 
     def __init__(self, length: int) -> None:
         self.shape: tuple[int, ...] = (length,)
@@ -196,6 +199,7 @@ class Simplexes(NonNegative):
         self.starts = np.cumsum(self.lengths) - self.lengths
         super().__init__(int(self.lengths.sum()))
         self.dimension = self.size - len(self.lengths)
+        self.constant = np.repeat(self.lengths == 1, self.lengths)
 
     def sums(self, value: Array, operation: np.ufunc = np.add) -> Array:
         """Give each element the sum over its own simplex."""

@@ -104,9 +104,13 @@ class Components:
             self.program.start[n] for n, s in supports.items() if s.kind.startswith("cholesky-cov")
         )
         width = max((_width(m) for m in matrices), default=1)
-        for table, shares in (
-            self._shares(joint, point) if not (observed and all(map(is_discrete, observed))) else ()
-        ):
+        if observed and all(map(is_discrete, observed)):
+            return
+        rows = {n for y in self.program.density.observed.values() for n in (y.size, *y.shape[:1])}
+        for table, shares in self._shares(joint, point):
+            # Where a state belongs to a group of rows, a high density may only mean a small group.
+            if rows and table.shape[1] not in rows:
+                continue
             counts = shares.sum(axis=1)
             heights = np.vecdot(shares, np.nan_to_num(table)) / counts - np.log(
                 counts / counts.sum()

@@ -14,7 +14,7 @@ from pmmle.graph.analysis.thresholds import Threshold
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.search.subsets import subset_fits
 from pmmle.optimise.maximiser import Climb, Counted
-from pmmle.optimise.multistart import End, Proposal
+from pmmle.optimise.multistart import MARGIN, End, Proposal
 from pmmle.optimise.slices import bends_down, highest_gaps, slice_along
 from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
 
@@ -30,7 +30,7 @@ class Screen:
     Attributes
     ----------
     resolved : bool
-        False once a slice had more peaks than it could tell apart.
+        False once a slice had more peaks than it could tell apart, or than are climbed.
     gaps : list of points
         The profiles of the thresholds.
     """
@@ -94,7 +94,10 @@ class Screen:
         for index in islice((j for j in order if not idle[j]), _MOST_SLICES):
             along = partial(slice_along, self.objective, x, index)
             whole = along(partial(ranges.places, index), self.resolution)
-            peaks, self.resolved = peaks + whole.peaks, self.resolved and whole.resolved
+            floor = visit(self.objective, x).value - MARGIN
+            heights = {round(point.value, 2) for point in whole.peaks if point.value > floor}
+            peaks += whole.peaks
+            self.resolved &= whole.resolved and len(heights) <= 2 * _MOST_CHOSEN
             if len(whole.troughs) > 2:
                 # A wave that fits worst would fit best, were its sign or its phase turned.
                 worst = min(whole.troughs, key=lambda point: point.value)

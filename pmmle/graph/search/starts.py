@@ -75,7 +75,9 @@ def _handicap(likelihood: ModelLikelihood, x: Array) -> float:
 
 def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
     """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
-    if spike.measured.walled.any() or likelihood.plan.components.any:
+    if (components := likelihood.plan.components).any:
+        return not components.has_spare(likelihood.joint, likelihood.joint_point(peak.x))
+    if spike.measured.walled.any():
         return True
     if likelihood.program.random_effects:
         return False
