@@ -41,7 +41,7 @@ def fits(reference):
 def count_evaluations():
     """Have every call of a compiled graph counted."""
     # Other commits keep the class in other modules, but this one always imports it.
-    from pmmle.graph.likelihood import Joint
+    from pmmle.graph.backend.derivatives import Joint
 
     calls, run = Counter(), Joint.run
 

@@ -29,3 +29,7 @@ def each_draw(draws: Values) -> Iterator[Values]:
     """Yield the values of every variable, one draw at a time."""
     for position in range(len(next(iter(draws.values())))):
         yield {name: values[position] for name, values in draws.items()}
+
+
+#: The spacing of floats at 1.
+EPS = float(np.finfo(float).eps)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pmmle.core.arrays import Array, Values, quietly
+from pmmle.core.arrays import EPS, Array, Values, quietly
 from pmmle.core.errors import InputError, listing
 from pmmle.core.objective import EDGE
 from pmmle.core.results import Fingerprint
@@ -29,9 +29,9 @@ from pmmle.graph.reading.roles import is_imputed
 from pmmle.inference.examination import examine
 from pmmle.inference.likelihood import Peak, WithRows
 from pmmle.mixtures.degeneracy import spike_caution
-from pmmle.optimise.curvature import SATURATED
-from pmmle.optimise.differences import EPS, difference_gradient, difference_slopes
-from pmmle.optimise.maximiser import CLOSE, Effort
+from pmmle.optimise.differences import difference_gradient, difference_slopes
+from pmmle.optimise.maximiser import Effort
+from pmmle.optimise.tolerances import CLOSE, SATURATED
 
 
 class ModelLikelihood(WithRows):

@@ -12,7 +12,8 @@ from pmmle.core.objective import Objective
 from pmmle.optimise.escapes import jitter
 from pmmle.optimise.maximiser import Climb, Effort, maximise
 from pmmle.optimise.slices import moved
-from pmmle.optimise.steps import FARTHEST, Point, visit
+from pmmle.optimise.steps import Point, visit
+from pmmle.optimise.tolerances import FARTHEST
 
 
 def beside_infinity(

@@ -8,9 +8,10 @@ from pmmle.core.arrays import Array
 from pmmle.core.errors import InputError
 from pmmle.core.objective import Objective
 from pmmle.inference.likelihood import Likelihood, WithRows, require
-from pmmle.optimise.curvature import LEVEL, information, reach
+from pmmle.optimise.curvature import information, reach
 from pmmle.optimise.maximiser import Climb, Frame
 from pmmle.optimise.steps import holding, visit
+from pmmle.optimise.tolerances import LEVEL
 
 # A rise or fall in the log-likelihood that is beyond doubt.
 _CLEAR = 1e-5

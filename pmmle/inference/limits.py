@@ -8,7 +8,7 @@ import numpy as np
 
 from pmmle.core.arrays import quietly
 from pmmle.inference.profile import GIVE, ProfilePoint, Profiler
-from pmmle.optimise.steps import FARTHEST
+from pmmle.optimise.tolerances import FARTHEST
 
 # A profile that is still low this many times its first step away never crosses.
 _NEVER = 1e6

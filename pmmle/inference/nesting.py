@@ -5,9 +5,9 @@ import numpy as np
 from pmmle.core.arrays import quietly
 from pmmle.core.verdict import FIXED
 from pmmle.inference.estimate import Estimate
-from pmmle.optimise.curvature import SATURATED
 from pmmle.optimise.maximiser import Climb
 from pmmle.optimise.steps import bfgs, holding, visit
+from pmmle.optimise.tolerances import SATURATED
 
 # Models are probed along at most this many coordinates.
 _MOST_PROBES = 100

@@ -5,19 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import EPS, Array
 from pmmle.core.objective import Objective
-from pmmle.optimise.differences import EPS, difference_information
+from pmmle.optimise.differences import difference_information
+from pmmle.optimise.tolerances import INERT, LEVEL, SATURATED
 
 # The Hessian is dense: at this size it takes 800 MB, and minutes to decompose.
 MOST_COORDINATES = 10_000
-# Below this, a curvature relative to those of the coordinates is rounding error. It lets a
-# design matrix have a condition number of 1e12.
-LEVEL = 1e-24
-# A log or logit is inert when a unit step changes the log-likelihood by less than this.
-INERT = 1e-10
-# Past this logit, rounding leaves too little of 1 - p for its derivatives to be right.
-SATURATED = 30.0
 
 
 @dataclass(frozen=True)

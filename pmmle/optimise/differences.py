@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import EPS, Array
 from pmmle.core.objective import Objective
 
-EPS = float(np.finfo(float).eps)
 _TRIES = 8
 
 

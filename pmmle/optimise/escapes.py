@@ -4,8 +4,9 @@ import numpy as np
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective
-from pmmle.optimise.curvature import LEVEL, Curvature, decay
+from pmmle.optimise.curvature import Curvature, decay
 from pmmle.optimise.steps import Point, rounding, stretch, visit
+from pmmle.optimise.tolerances import LEVEL
 
 _LENGTHS = 4.0 ** np.arange(-8, 10)
 

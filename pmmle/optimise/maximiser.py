@@ -12,8 +12,6 @@ from pmmle.optimise.curvature import Curvature, blur, measure
 from pmmle.optimise.escapes import escape, jitter, jump_to_edges, noticeable, settle_inert
 from pmmle.optimise.nonsmooth import climb_nonsmooth, obstacles, poles, units
 from pmmle.optimise.steps import (
-    FARTHEST,
-    SAME_HEIGHT,
     Point,
     bfgs,
     damped_step,
@@ -23,12 +21,8 @@ from pmmle.optimise.steps import (
     rounding,
     visit,
 )
+from pmmle.optimise.tolerances import ARRIVED, CLOSE, EXACT_FIT, FARTHEST, SAME_HEIGHT
 
-# Squared distances to the maximum, in standard errors: from which a Hessian still serves, and
-# at which a profile's or a bootstrap's point has arrived.
-CLOSE, _ARRIVED = 1e-14, 1e-11
-# When the last digit of a parameter moves the log-likelihood this much, the fit is exact.
-EXACT_FIT = 0.2
 # Drift is judged over this many iterations.
 _WINDOW = 12
 # Of a climb that failed, at most this many coordinates are tested for an infinite density.
@@ -161,7 +155,7 @@ def quick_climb(objective: Objective, x: Array, frame: Frame | None) -> Point | 
         start = visit(objective, x)
         if start.value == -np.inf:
             return None
-        point, arrived = bfgs(objective, start, frame.axes, 30, _ARRIVED, blur(x, frame.scale))
+        point, arrived = bfgs(objective, start, frame.axes, 30, ARRIVED, blur(x, frame.scale))
         # A log or logit that moved far may be sliding to an edge, which takes a full climb.
         if not arrived or (np.abs(point.x - x)[objective.space.bounded] > 4).any():
             return None

@@ -14,12 +14,13 @@ from pmmle.core.objective import Objective
 from pmmle.core.results import Start
 from pmmle.optimise.escapes import calibrate
 from pmmle.optimise.maximiser import Climb, Counted, Effort, maximise
-from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
+from pmmle.optimise.steps import Point, bfgs, holding, visit
+from pmmle.optimise.tolerances import MARGIN, NOISE, SAME_HEIGHT
 
 # Starts are climbed a few at a time, so that the result does not depend on who runs them.
 _BATCH = 4
-# The leading peaks are the highest few, within this much log-likelihood of the best.
-_LEADERS, MARGIN = 3, 10.0
+# So many of the highest peaks must have been found early.
+_LEADERS = 3
 # Profiles look out for this many of the lower peaks.
 _RIVALS = 300
 # So many starts must have reached the best peak.
@@ -27,8 +28,6 @@ _CONFIRMATIONS = 3
 # No round begins after this many starts, or once the evaluations times their cost pass a few
 # seconds' work. However costly a model is, it gets the least number of evaluations.
 _MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
-# An end has failed if its log-likelihood may be wrong by this much: it may look like high ground.
-_NOISE = 0.1
 
 
 class Proposal(NamedTuple):
@@ -124,7 +123,7 @@ class Climber:
         return End(here.x, height, outcome, objective.gradients, objective.calls)
 
     def _measured(self, climb: Climb, evaluations: int) -> End:
-        outcome = "failed" if self.objective.cancellation(climb.x) > _NOISE else climb.outcome
+        outcome = "failed" if self.objective.cancellation(climb.x) > NOISE else climb.outcome
         handicap = self.handicap(climb.x) if self.handicap and outcome != "unbounded" else 0.0
         return End(climb.x, climb.value, outcome, len(climb.path) - 1, evaluations, climb, handicap)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective
-from pmmle.optimise.steps import SAME_HEIGHT, Point, rounding, visit
+from pmmle.optimise.steps import Point, rounding, visit
+from pmmle.optimise.tolerances import SAME_HEIGHT
 
 # A slice begins with this many points. It is resolved when each slope has the second many.
 _FIRST_POINTS, _POINTS_PER_SLOPE = 21, 3

@@ -5,15 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import EPS, Array
 from pmmle.core.objective import Objective
-from pmmle.optimise.curvature import SATURATED, Curvature, blur
-from pmmle.optimise.differences import EPS
+from pmmle.optimise.curvature import Curvature, blur
+from pmmle.optimise.tolerances import FARTHEST, SAME_HEIGHT, SATURATED
 
-# Logs and logits stay within this, so that their squares and cubes stay finite.
-FARTHEST = 115.0
-# Two climbs that end within this much log-likelihood have reached the same peak.
-SAME_HEIGHT = 1e-3
 # No step multiplies a positive quantity by more than e to this power.
 _STRIDE = 4.0
 _DAMPINGS = np.append(10.0 ** np.arange(16, -26, -0.25), 0.0)

@@ -10,12 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pmmle.core.arrays import Array, flat_stack
+from pmmle.core.arrays import EPS, Array, flat_stack
 from pmmle.families.kernels import loops
 from pmmle.families.kernels.cholesky import diagonal
 
 # A spread below this share of the mean is rounding error in the mean.
-ROUNDING = float(np.finfo(float).eps) / 4
+ROUNDING = EPS / 4
 
 
 class Statistics:

@@ -13,7 +13,7 @@ from pmmle.core.arrays import Array, Values
 from pmmle.families.base.domains import Limiting
 from pmmle.families.base.parameter import Parameter
 from pmmle.families.base.statistics import Expansion
-from pmmle.optimise.steps import FARTHEST
+from pmmle.optimise.tolerances import FARTHEST
 
 # The longest step along any axis, in units: a factor of e² for a positive parameter.
 LONGEST = 2.0

@@ -14,9 +14,10 @@ from pmmle.graph.analysis.thresholds import Threshold
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.search.subsets import subset_fits
 from pmmle.optimise.maximiser import Climb, Counted
-from pmmle.optimise.multistart import MARGIN, End, Proposal
+from pmmle.optimise.multistart import End, Proposal
 from pmmle.optimise.slices import bends_down, highest_gaps, slice_along
-from pmmle.optimise.steps import SAME_HEIGHT, Point, bfgs, holding, visit
+from pmmle.optimise.steps import Point, bfgs, holding, visit
+from pmmle.optimise.tolerances import MARGIN, SAME_HEIGHT
 
 # A round has more scattered starts, and finer slices, where evaluations are cheap.
 _STARTS, _SLICE_POINTS, _CHEAP = (4, 12), (512, 4096), 10_000

@@ -6,14 +6,14 @@ that linear model, the step would vanish; how far off it lies is the estimate of
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import EPS, Array
 from pmmle.data.compiled import SUMS, kernel
 from pmmle.families.base.domains import FLOOR
 
 # How many steps are remembered.
 MEMORY = 10
 
-ROUNDING = 8 * float(np.finfo(float).eps)
+ROUNDING = 8 * EPS
 AT_FLOOR = 3 * FLOOR**0.5
 
 

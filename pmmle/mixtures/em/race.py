@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from pmmle.core.arrays import Array
+from pmmle.core.arrays import EPS, Array
 from pmmle.data import Data
 from pmmle.mixtures.degeneracy import spikes
 from pmmle.mixtures.em.anderson import Anderson
@@ -26,8 +26,6 @@ REACH, RIDGE, NEAR, YOUTH = 3, 70, 25, 150
 
 # Log-likelihoods closer than this belong to one peak.
 SAME_PEAK = 2e-3
-
-EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass
@@ -138,7 +136,7 @@ def _step(
     rise = loglik - runs.loglik[active]
     sound = np.isfinite(loglik) & ~em.collapsed(images)
     plain = memory.plain[active]
-    kept = sound & (plain | (rise >= -64 * EPSILON * (np.abs(loglik) + data.n_obs)))
+    kept = sound & (plain | (rise >= -64 * EPS * (np.abs(loglik) + data.n_obs)))
     state = _flat(images), _flat(em.units(params)), _flat(runs.roots), _flat(runs.ahead)
     distance, promise, slowing = memory.advance(active, kept, *state)
     runs.distance[active] = distance
