@@ -27,7 +27,7 @@ def beside_infinity(
     infinite = blamed = np.zeros(len(climb.x), dtype=bool)
     spike = climb.x
     while climb.outcome == "unbounded":
-        spike, new = np.where(infinite, spike, climb.x), _collapsed(likelihood, climb) & ~infinite
+        spike, new = np.where(infinite, spike, climb.x), collapsed(likelihood, climb) & ~infinite
         blamed = blamed | new
         infinite = (
             np.ones_like(new)
@@ -42,7 +42,7 @@ def beside_infinity(
     return replace(climb, infinite=infinite, blamed=blamed), np.where(infinite, spike, climb.x)
 
 
-def _collapsed(objective: Objective, climb: Climb) -> Array:
+def collapsed(objective: Objective, climb: Climb) -> Array:
     """Mask coordinates that take the likelihood to infinity; all, if none stands out."""
     space, x = objective.space, climb.x
     blamed = space.bounded & (np.abs(x) >= FARTHEST) & (climb.gradient * np.sign(x) > 0.1)

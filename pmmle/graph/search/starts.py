@@ -19,6 +19,7 @@ from pmmle.graph.reading.labels import read_values
 from pmmle.graph.search.feasible import feasible_start
 from pmmle.graph.search.peaks import climb_from, peak_at, within_one_turn
 from pmmle.graph.search.screening import Screen
+from pmmle.inference.factors import collapsed
 from pmmle.inference.likelihood import Peak
 from pmmle.optimise.multistart import Climber, End, Search
 
@@ -46,6 +47,7 @@ def search_model(
     search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
     # Even a concave likelihood's climb can stop short, and another start then helps.
     is_proved = plan.has_single_peak and search.leader().outcome != "stopped"
+    is_proved = is_proved or _is_perfect_fit(likelihood, search.leader())
     screen, settled = Screen(likelihood, first, rng), True
     if len(first) and (starts or 2 - is_proved) > 1:
         settled = search.run(screen, starts, likelihood.cost, runner)
@@ -71,6 +73,14 @@ def search_model(
 
 def _handicap(likelihood: ModelLikelihood, x: Array) -> float:
     return float(sum(gains.sum() for gains, _ in likelihood.spikes(x)))
+
+
+def _is_perfect_fit(likelihood: ModelLikelihood, end: End) -> bool:
+    """Say whether every row gains from a collapse, so that no proper peak could stand beside it."""
+    if end.outcome != "unbounded" or likelihood.plan.components.any:
+        return False
+    wider = end.x - 5 * np.sign(end.x) * collapsed(likelihood, end.measured)
+    return not _is_spurious(likelihood, end, replace(end, x=wider))
 
 
 def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
