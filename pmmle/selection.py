@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmmle.core.arguments import DEFAULT_SEED, one_of
-from pmmle.core.errors import FitError, InputError
+from pmmle.core.errors import FitError, InputError, warn
 from pmmle.core.results import kept
 from pmmle.data.fingerprint import same_data
 from pmmle.inference.bootstrap import replicate_ratios
@@ -83,6 +83,13 @@ def compare(fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
     columns = ("loglik", "n_params", "aic", "bic", "converged")
     rows = [{column: getattr(fit, column) for column in columns} for fit in fits.values()]
     table = pd.DataFrame(rows, index=list(fits))
+    counts = pd.Series([fit.n_obs for fit in fits.values()], table.index, dtype=float)
+    if counts.nunique() > 1:
+        table["bic"] += table["n_params"] * np.log(counts.min() / counts)
+        warn(
+            f"These fits count the rows of the same data differently: {counts.to_dict()}. Every "
+            "BIC here takes the fewest. If that is wrong, give pmmle.fit the right n_obs=."
+        )
     for place, criterion in enumerate(["aic", "bic"], start=4):
         table.insert(place, f"d_{criterion}", table[criterion] - table[criterion].min())
     extras = [results_of(fit).criteria for fit in fits.values()]
@@ -161,4 +168,9 @@ def _require_same_data(fits: Mapping[Any, Fit]) -> None:
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different data, so they cannot be "
                 "compared. Fit both to the same rows, in the same order and on the same scale."
+            )
+        if same is None and np.isnan(one.n_obs + other.n_obs):
+            warn(
+                f"Make sure that {first!r} and {name!r} were fitted to the same data. It cannot "
+                "be checked, as a potential hides them."
             )

@@ -158,3 +158,39 @@ def test_a_mixtures_warning_comes_with_the_fit_and_never_later(rows, gaps):
         fit = pmmle.fit(pmmle.Mixture(pmmle.Poisson(), 2), x, starts=1)
     with warnings.catch_warnings(action="error"):
         assert fit.summary()["status"].tolist().count("boundary") == 1
+
+
+def gap_in_a_predictor(mu, y, z):
+    x = pm.Normal("x", mu, observed=np.where(np.arange(20) == 3, np.nan, y))
+    pm.Normal("y", mu * x, observed=z)
+
+
+def half_censored(mu, y, z):
+    pm.Normal("y", mu, observed=y[:10])
+    pm.Censored("c", pm.Normal.dist(mu), lower=None, upper=y[10:], observed=y[10:])
+
+
+def hurdle(mu, y, z):
+    pm.Bernoulli("any", pm.Beta("p", 1, 1), observed=y > 0)
+    pm.LogNormal("amount", mu, observed=y[y > 0])
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("declare", [gap_in_a_predictor, half_censored, hurdle])
+def test_twenty_rows_in_several_variables(declare):
+    with pm.Model():
+        declare(pm.Normal("mu"), *np.random.default_rng(0).normal(size=(2, 20)))
+        assert pmmle.fit(starts=1).n_obs == 20
+
+
+def test_compare_gives_one_likelihood_one_bic_however_its_rows_were_counted():
+    table = np.random.default_rng(0).normal(size=(20, 3))
+    with pm.Model() as whole:
+        pm.Normal("y", pm.Normal("mu"), observed=table)
+    with pm.Model() as by_column:
+        mu = pm.Normal("mu")
+        for j in range(3):
+            pm.Normal(f"y{j}", mu, observed=table[:, j])
+    with pytest.warns(pmmle.FitWarning, match="n_obs="):
+        ranked = pmmle.compare({"whole": pmmle.fit(whole), "by column": pmmle.fit(by_column)})
+    assert ranked["d_bic"].max() < 1e-9

@@ -13,7 +13,7 @@ from pmmle.mixtures.structures import bayes_in_place
 
 @dataclass(frozen=True, eq=False)
 class Decider:
-    """What goes to the rows, wherever they are.
+    """Decides the class of new rows. It is small, so it can be sent to Dask workers.
 
     Attributes
     ----------

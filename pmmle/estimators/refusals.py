@@ -26,7 +26,8 @@ def refuse_if_empty(part: Part, empty: Array, labels: Sequence[Any], schema: Sch
         raise DegenerateClassError(
             f"Class {labels[k * len(labels) // len(empty)]!r} has no value in column"
             f"{'s' * (len(named) > 1)} {listing(repr(schema.names[j]) for j in named)}, so maximum "
-            "likelihood has no estimate there. Drop the column, or use method='bayes'."
+            "likelihood has no estimate there. Drop the column, or use method='bayes' if the "
+            "family has a conjugate prior."
         )
 
 

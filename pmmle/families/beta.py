@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, psi, zeta
+from scipy.special import betaln, zeta
 
 from pmmle.core.arrays import Array, Values
 from pmmle.data import Schema, Support
 from pmmle.families.base.domains import Positive
 from pmmle.families.densities.family import Family
 from pmmle.families.densities.numerical import MOST_SHAPE, Derivatives, NumericalDensity
+from pmmle.families.kernels.special import log_gamma_ratio_derivatives
 
 LOWEST, HIGHEST = float(np.finfo(float).tiny), float(np.nextafter(1, 0))
 
@@ -69,12 +70,13 @@ class BetaDensity(NumericalDensity):
     def derivatives(
         self, x: Array, log_x: Array, log_rest: Array, alpha: Array, beta: Array
     ) -> Derivatives:
-        slope, bend = psi(alpha + beta), zeta(2, alpha + beta)
-        by_alpha = alpha * (log_x + slope - psi(alpha))
-        by_beta = beta * (log_rest + slope - psi(beta))
+        # Plain differences of digammas would cancel where one shape is far above the other.
+        slope_a, bend_a = log_gamma_ratio_derivatives(alpha, beta)
+        slope_b, bend_b = log_gamma_ratio_derivatives(beta, alpha)
+        by_alpha, by_beta = alpha * log_x + slope_a, beta * log_rest + slope_b
         second = [
-            [by_alpha + alpha**2 * (bend - zeta(2, alpha))],
-            [alpha * beta * bend, by_beta + beta**2 * (bend - zeta(2, beta))],
+            [alpha * log_x + bend_a],
+            [alpha * beta * zeta(2, alpha + beta), beta * log_rest + bend_b],
         ]
         return [by_alpha, by_beta], second
 

@@ -66,7 +66,7 @@ class GammaDensity(NumericalDensity):
         return [by_shape, alpha - beta * x], second
 
     def guesses(self, mean: Array, variance: Array) -> list[Values]:
-        alpha = np.where(mean**2 > MOST_SHAPE * variance, np.inf, mean**2 / variance)
+        alpha = np.where(mean**2 >= MOST_SHAPE * variance, np.inf, mean**2 / variance)
         return [{"alpha": alpha, "beta": alpha / mean}]
 
     def sample(self, rng: np.random.Generator, *size: int, alpha: Array, beta: Array) -> Array:

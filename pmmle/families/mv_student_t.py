@@ -21,7 +21,7 @@ from pmmle.families.densities.m_step import newton
 from pmmle.families.kernels.cholesky import diagonal
 from pmmle.families.kernels.covariance import mahalanobis
 from pmmle.families.mv_normal import MvNormal, MvNormalDensity, mean_and_matrix
-from pmmle.families.student_t import StudentTDensity, average_square, tail, tail_derivatives
+from pmmle.families.student_t import average_square, tail, tail_derivatives
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,26 +56,23 @@ class MvStudentTDensity(Density[Parts]):
     discrete = sufficient = False
     joint = fills_gaps = True
     pymc_name = "MvStudentT"
-    limit = StudentTDensity.limit.replace("Normal()", "MvNormal()")
+    limit = "The tails are no heavier than the normal's, so nu is infinite. Use MvNormal()."
 
     def __init__(self, nu: Parameter, mu: Parameter, scale: Parameter) -> None:
         self.parameters, self.normal = (nu, mu, scale), (normal := MvNormalDensity(mu, scale))
-        self.width, self.least_rows, self.few_rows = (
-            normal.width,
-            normal.least_rows,
-            normal.few_rows,
-        )
+        self.width, self.few_rows = normal.width, normal.few_rows
+        self.least_rows = normal.least_rows
 
     def _distances(self, params: Values) -> Callable[[Block], tuple[Array, Array, Array]]:
         centred = self.normal.scorer(params | {"mu": 0 * params["mu"]})
         return partial(mahalanobis, self.normal.scorer(params), centred)
 
     def _tails(self, block: Block, params: Values) -> tuple[Array, ...]:
-        nu, (squares, cells, top) = _finite(params), self._distances(params)(block)
+        nu, (squares, cells, top) = Limiting.finite(params["nu"]), self._distances(params)(block)
         return top + tail(nu, squares, cells), *tail_derivatives(nu, squares, cells), nu + cells
 
     def scorer(self, params: Values) -> Scorer:
-        return partial(_log_densities, _finite(params), self._distances(params))
+        return partial(_log_densities, Limiting.finite(params["nu"]), self._distances(params))
 
     def statistics(self, block: Block, weights: Array, params: Values | None = None) -> Parts:
         if params is None:
@@ -124,7 +121,10 @@ class MvStudentTDensity(Density[Parts]):
         return np.column_stack([slope, at_centre + weight[:, None] * pulls])
 
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
-        nu, noise = _finite(params), self.normal.draw(params | {"mu": np.zeros(1)}, like, rng)
+        nu, noise = (
+            Limiting.finite(params["nu"]),
+            self.normal.draw(params | {"mu": np.zeros(1)}, like, rng),
+        )
         return np.asarray(params["mu"] + noise * np.sqrt(nu / rng.chisquare(nu, (len(like), 1))))
 
     def estimate(
@@ -194,10 +194,6 @@ class MvStudentTDensity(Density[Parts]):
         squares, top = self.normal.pymc_distances(x, seen, params)
         ways = pt.gammaln(nu / 2 + half) - pt.gammaln(nu / 2) - half * pt.log(nu / 2)
         return top + ways - (nu / 2 + half) * pt.log1p(squares / nu)
-
-
-def _finite(params: Values) -> Array:
-    return np.asarray(np.minimum(params["nu"], Limiting.LARGEST))
 
 
 def _log_densities(nu: Array, measure: Callable[[Block], tuple[Array, ...]], block: Block) -> Array:

@@ -93,7 +93,9 @@ def solve_model(
     runner: Runner,
 ) -> tuple[FittedModel, Peak]:
     """Compile a private copy of `model`, and find its maximum."""
-    if n_obs is not None and not (isinstance(n_obs, Real) and 0 < float(n_obs) < np.inf):
+    if n_obs is not None and (
+        isinstance(n_obs, bool) or not (isinstance(n_obs, Real) and 0 < float(n_obs) < np.inf)
+    ):
         raise InputError(f"n_obs must be a number of rows above 0, not {n_obs!r}.")
     if latent is not None:
         latent = names_in(latent, "latent", [rv.name for rv in model.free_RVs])

@@ -1,1 +1,1 @@
-"""Maximiser, verdicts, standard errors, profiles and the bootstrap, for any likelihood."""
+"""Verdicts, standard errors, profiles and the bootstrap, for any likelihood."""

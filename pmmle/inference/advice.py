@@ -34,10 +34,13 @@ _NOT_CONVERGED = (
 )
 
 
-def advice(variables: Sequence[Variable], verdict: Verdict, unsettled: int | None) -> Iterator[str]:
+def advice(
+    variables: Sequence[Variable], params: Values, verdict: Verdict, unsettled: int | None
+) -> Iterator[str]:
     """Yield what the user must know. `unsettled` counts the starts, if new peaks still appeared."""
     troubles = {status: _named(variables, _having(status, verdict)) for status in _EXPLANATIONS}
     blamed = _named(variables, verdict.blamed)
+    infinite = _named(variables, {name: np.isinf(value) for name, value in params.items()})
     if not verdict.converged and not troubles[UNBOUNDED]:
         yield _NOT_CONVERGED
     if unsettled:
@@ -46,7 +49,9 @@ def advice(variables: Sequence[Variable], verdict: Verdict, unsettled: int | Non
             "appearing. Try more starts=, narrower priors, or initvals= near the answer."
         )
     for status, names in troubles.items():
-        if status == UNBOUNDED and blamed not in ("", names):
+        if status == UNBOUNDED and names and verdict.finite_limit and names == infinite:
+            yield f"Unbounded: {names}. The likelihood has no maximum: it is highest at infinity."
+        elif status == UNBOUNDED and blamed not in ("", names):
             yield f"Unbounded: {blamed}. {_EXPLANATIONS[status]} None of {names} has an estimate."
         elif names:
             yield f"{status.capitalize()}: {names}. {_EXPLANATIONS[status]}"

@@ -59,7 +59,10 @@ class Estimate(Results):
     @cached_property
     def advice(self) -> str:
         words = advice(
-            self.variables, self.verdict, None if self.peak.settled else len(self.starts)
+            self.variables,
+            self.params,
+            self.verdict,
+            None if self.peak.settled else len(self.starts),
         )
         return "\n".join([*words, *self.likelihood.cautions(self.peak, self.verdict)])
 

@@ -17,7 +17,7 @@ TINY, TINIER = 2.0**-40, 2.0**-50
 
 @dataclass(frozen=True, eq=False)
 class BayesRule:
-    """What goes to the rows, wherever they are.
+    """Fitted components that score new rows. It is small, so it can be sent to Dask workers.
 
     Attributes
     ----------

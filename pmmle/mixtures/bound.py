@@ -21,7 +21,7 @@ from pmmle.families.densities.family import Family
 from pmmle.mixtures.bayes_rule import BayesRule
 from pmmle.mixtures.degeneracy import collapses
 from pmmle.mixtures.mixture import Mixture, as_mixture
-from pmmle.mixtures.structures import FreeWeights, KnownLabels, Structure, bayes_in_place
+from pmmle.mixtures.structures import FreeWeights, Structure, bayes_in_place
 
 
 def resolve_shared(density: Density[Any], shared: Collection[str]) -> frozenset[str]:
@@ -53,8 +53,7 @@ class BoundFamily:
         self.lead = {"component": range(count)} if self.mixed else {}
         self.weights = Parameter("w", "w", Simplexes([count]), {"component": range(count)})
         self.free = [each for each in density.parameters if each.known is None]
-        is_hidden = count > 1 and not isinstance(structure, KnownLabels)
-        if is_hidden and all(each.name in self.shared for each in self.free):
+        if structure.is_hidden and all(each.name in self.shared for each in self.free):
             raise InputError(
                 f"In {family!r} every parameter is known or shared, so the components cannot "
                 "differ. Leave one free, or fit the family without a Mixture."

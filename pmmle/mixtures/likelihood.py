@@ -29,8 +29,8 @@ from pmmle.mixtures.em.step import EM, Expectation, estimate, expect
 from pmmle.mixtures.identifiability import dimension
 from pmmle.mixtures.information import gradient, information
 from pmmle.mixtures.matching import best_order
-from pmmle.mixtures.structures import KnownLabels
 from pmmle.mixtures.verdicts import cautions, edge_verdict, formula_errors, void_verdict
+from pmmle.optimise.tolerances import FARTHEST
 
 # The exact Hessian is a dense matrix. It is quick up to one size, and possible up to the other.
 MOST_QUICK, MOST_DENSE = 1000, 4000
@@ -245,7 +245,8 @@ class Iterative(FamilyLikelihood):
         if self._has_spare(params):
             return void_verdict(bound, params, collapsed=False)
         if self._is_regular(peak, params) or self._rate(peak) < 1:
-            return edge_verdict(bound, params, self.known_errors(peak) if self._is_plain else None)
+            may_be_idle = self._is_plain and self._has_edge(params) and self._has_formula(peak)
+            return edge_verdict(bound, params, self.known_errors(peak) if may_be_idle else None)
         return (
             None if self.space.size <= MOST_DENSE else edge_verdict(bound, params).stopped_short()
         )
@@ -261,7 +262,7 @@ class Iterative(FamilyLikelihood):
                 else self.expect(params)
             )
             errors = formula_errors(self.bound, params, step)
-        if errors is None and self.space.size > MOST_DENSE:
+        if errors is None and (self.space.size > MOST_DENSE or self._is_out_of_range(peak)):
             return {name: np.full(value.shape, np.nan) for name, value in peak.params.items()}
         return errors
 
@@ -277,7 +278,16 @@ class Iterative(FamilyLikelihood):
                 f"No standard errors: they need a Hessian, and {self.space.size:,} parameters are "
                 f"past its limit of {MOST_DENSE:,}. Use fit.confint(method='bootstrap')."
             )
+        if verdict.converged and self._is_out_of_range(peak) and not self._has_formula(peak):
+            words.append(
+                "No standard errors: a spread lies beyond 1e-50 to 1e50. Rescale the data."
+            )
         return words
+
+    @quietly
+    def _is_out_of_range(self, peak: Peak) -> bool:
+        """Say whether a spread is one that the optimiser would take for 0 or for infinity."""
+        return bool((np.abs(self.coordinates(peak.params)[self.space.scales]) > FARTHEST).any())
 
     @cached_property
     def _is_plain(self) -> bool:
@@ -301,20 +311,20 @@ class Iterative(FamilyLikelihood):
         return self._took(peak) <= AT_ONCE or self._rate(peak) <= CERTAIN
 
     def _has_spare(self, params: Values) -> bool:
-        if self.bound.n_components == 1 or isinstance(self.bound.structure, KnownLabels):
+        if not self.bound.structure.is_hidden:
             return False
         shares = self.bound.row_responsibilities(params, self.glimpse).T
         return has_spare_component(shares, self.glimpse.block().weights, params["w"] * self.n_obs)
 
     def _is_regular(self, peak: Peak, params: Values) -> bool:
         """Say whether theory shows a strict maximum: inside an identified mixture of whole rows."""
-        edges = (
-            each.domain.on_edge(params[each.name]).any()
-            for each in self.bound.free
-            if each.domain.attainable
-        )
-        is_whole = self._took(peak) < SLOW and not self.rows.missing and not any(edges)
+
+        is_whole = self._took(peak) < SLOW and not self.rows.missing and not self._has_edge(params)
         return is_whole and self._dimension == self.bound.dimension
+
+    def _has_edge(self, params: Values) -> bool:
+        attainable = (each for each in self.bound.free if each.domain.attainable)
+        return any(each.domain.on_edge(params[each.name]).any() for each in attainable)
 
     def _took(self, peak: Peak) -> float:
         """Count the winner's steps. A lone start may have begun on a saddle."""

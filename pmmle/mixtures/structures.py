@@ -17,11 +17,12 @@ UNDERFLOW = -708.0
 class Structure(ABC):
     """Turns the components' log densities into responsibilities, and has its own M step.
 
-    Its parameter is ``w``, with one entry for each component.
+    Its parameter is ``w``, with one entry for each component. It `is_hidden` if nothing but the
+    components' densities tells them apart.
     """
 
     def __init__(self, n_components: int) -> None:
-        self.n_components = n_components
+        self.n_components, self.is_hidden = n_components, n_components > 1
 
     def groups(self, data: Data) -> list[tuple[Data, slice]]:
         """Divide the rows by the run of components that they may belong to."""
@@ -72,7 +73,7 @@ class KnownLabels(FreeWeights):
 
     def __init__(self, classes: Sequence[Data | None], each: int) -> None:
         super().__init__(len(classes) * each)
-        self.classes, self.each = classes, each
+        self.classes, self.each, self.is_hidden = classes, each, False
 
     def span(self, position: int) -> slice:
         """Return the components of one class."""

@@ -387,3 +387,35 @@ def test_an_impossible_known_parameter_is_refused(kind, key, bad):
     name = next(name for name, case in CASES.items() if case.family == kind())
     with pytest.raises(pmmle.InputError, match=key):
         pmmle.fit(kind(**{key: bad}), draw(name))
+
+
+@pytest.mark.parametrize("far", [1e9, 1e20])
+def test_one_gross_outlier_leaves_a_multivariate_t_near_the_other_rows(far):
+    x = stats.multivariate_t([1, 1], [[1, 0.5], [0.5, 2]], 2).rvs(200, random_state=0)
+    x[0] = far
+    fit = pmmle.fit(pmmle.MvStudentT(), x)
+    nu, mu, scale = (fit.params[name].values for name in ("nu", "mu", "scale"))
+    assert fit.converged
+    assert fit.loglik == pytest.approx(stats.multivariate_t(mu, scale, nu).logpdf(x).sum())
+    assert np.abs(mu - 1).max() < 0.3
+
+
+def test_a_beta_of_tiny_values_is_a_gamma():
+    x = stats.gamma(2).rvs(200, random_state=0)
+    beta, gamma = pmmle.fit(pmmle.Beta(), x * 1e-16), pmmle.fit(pmmle.Gamma(), x)
+    assert float(beta.params["alpha"]) == pytest.approx(stats.gamma.fit(x, floc=0)[0])
+    assert float(beta.se["alpha"]) == pytest.approx(float(gamma.se["alpha"]))
+
+
+@pytest.mark.parametrize("family", [pmmle.Gamma(), pmmle.Beta()], ids=repr)
+def test_a_class_without_a_value_in_a_column_is_refused(family):
+    x = np.random.default_rng(0).beta(2, 3, (20, 2))
+    x[:10, 1] = np.nan
+    with pytest.raises(pmmle.InputError, match="Class 0 has no value in column 1"):
+        pmmle.Classifier(family).fit(x, [0] * 10 + [1] * 10)
+
+
+def test_a_spread_out_of_range_has_no_error_rather_than_one_of_zero():
+    x = stats.multivariate_t([1, 1], df=2).rvs(200, random_state=0) * 1e60
+    with pytest.warns(pmmle.FitWarning, match="Rescale"):
+        assert pmmle.fit(pmmle.MvStudentT(), x).se["nu"].isnull()

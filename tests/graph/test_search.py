@@ -261,6 +261,8 @@ def slice_of_cases():
         if place % 4 == (place // 4 + 3) % 4:
             marks = [] if place // 4 % 6 == 1 else [pytest.mark.slow]
             yield pytest.param(case, marks=marks, id="-".join(map(str, case)))
+    # Countless peaks, of which the highest is not seen from the next.
+    yield pytest.param(differential.Case("VonMises", 50, True, True, 4), marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("setting", list(slice_of_cases()))

@@ -52,6 +52,11 @@ class Domain:
     def contains(self, value: Array) -> bool:
         return bool(np.isfinite(value).all())
 
+    @classmethod
+    def finite(cls, value: Array) -> Array:
+        """Return the value that formulas take."""
+        return value
+
     def on_edge(self, value: Array) -> Array:
         """Mark the elements that lie on an edge."""
         return np.zeros(value.shape, dtype=bool)
@@ -144,8 +149,12 @@ class Limiting(NonNegative):
     def contains(self, value: Array) -> bool:
         return bool((value > 0).all())
 
+    @classmethod
+    def finite(cls, value: Array) -> Array:
+        return np.asarray(np.minimum(value, cls.LARGEST))
+
     def free(self, value: Array) -> Array:
-        return super().free(np.minimum(value, self.LARGEST))
+        return super().free(self.finite(value))
 
     def roots(self, value: Array, floor: float) -> Array:
         return np.asarray(value**-0.5)

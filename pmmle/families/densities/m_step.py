@@ -13,6 +13,7 @@ from pmmle.core.arrays import Array, Values
 from pmmle.families.base.domains import Limiting
 from pmmle.families.base.parameter import Parameter
 from pmmle.families.base.statistics import Expansion
+from pmmle.families.kernels.cholesky import diagonal
 from pmmle.optimise.tolerances import FARTHEST
 
 # The longest step along any axis, in units: a factor of e² for a positive parameter.
@@ -53,10 +54,12 @@ def newton(
     limiting = stacked(isinstance(each.domain, Limiting) for each in parameters)
     tied = stacked(each.name in shared and each.known is None for each in parameters)
     held = stacked(each.domain.on_edge(start[each.name]) for each in parameters) & ~limiting
-    held |= stacked(each.known is not None for each in parameters) | np.isnan(x)
+    held |= stacked(np.isnan(start[each.name]) | (each.known is not None) for each in parameters)
     scale = np.nan_to_num(
         np.where(logs, 1.0, stacked(units.get(each.name, 1.0) for each in parameters))
     )
+    # A shape beside a mean of 0 has no effect, and would wander for ever.
+    held |= ~tied & limiting & (np.abs(here.gradient) + np.abs(diagonal(here.information)) < 1e-20)
     # Components that share a parameter rise or fall together.
     together = partial(np.sum, axis=-2 if tied.any() else (), keepdims=True)
     previous = np.inf

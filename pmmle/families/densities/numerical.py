@@ -209,10 +209,7 @@ class NumericalDensity(Density[Parts]):
     def _finite(self, params: Values) -> Values:
         """Return the parameters for the formulas: with an axis for rows, and no infinite shape."""
         return {
-            each.name: np.minimum(params[each.name], getattr(each.domain, "LARGEST", np.inf))[
-                ..., None
-            ]
-            for each in self.parameters
+            each.name: each.domain.finite(params[each.name])[..., None] for each in self.parameters
         }
 
     def _in_turn(self, params: Values, block: Block) -> Iterator[tuple[slice, Values]]:

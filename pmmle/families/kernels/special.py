@@ -20,6 +20,12 @@ def log_rising(a: Array, m: Array | float) -> Array:
 
 def log_rising_derivatives(a: Array, m: Array | float) -> tuple[Array, Array]:
     """Return the first and second derivatives of `log_rising` in log a."""
+    first, second = log_gamma_ratio_derivatives(a, m)
+    return first - m, second
+
+
+def log_gamma_ratio_derivatives(a: Array, m: Array | float) -> tuple[Array, Array]:
+    """Return the first and second derivatives of ``log Γ(a + m) − log Γ(a)`` in log a."""
     from scipy.special import psi, zeta
 
     b, large = a + m, a > STIRLING
@@ -28,4 +34,4 @@ def log_rising_derivatives(a: Array, m: Array | float) -> tuple[Array, Array]:
     second = np.where(
         large, squares / 2 - m / (a * b) + (b**-3 - a**-3) / 6, zeta(2, b) - zeta(2, a)
     )
-    return a * first - m, a * first + a * a * second
+    return a * first, a * first + a * a * second

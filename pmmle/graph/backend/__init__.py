@@ -1,1 +1,1 @@
-"""Evaluating and copying graphs: the only code that touches the internals of PyTensor and PyMC."""
+"""Evaluating and copying graphs: the only code that imports PyTensor's and PyMC's internals."""

@@ -31,7 +31,7 @@ def to_pymc(family: Family, data: Any, prior: Choice = None, *, weights: Any = N
     family : family
     data : array or table
     prior : None, "flat" or dict, optional
-        By default, the family's weak conjugate prior, which takes its units from the data. A dict
+        By default, a weak prior in the units of the data, conjugate if the family has one. A dict
         replaces it by parameter: with hyperparameters, as in ``{"p": {"alpha": 2, "beta": 2}}``,
         or with a PyMC distribution, as in ``{"mu": pm.Normal.dist(0, 10)}``.
     weights : array or column name, optional

@@ -9,7 +9,7 @@ import numpy as np
 from pmmle.core.arguments import by_name
 from pmmle.core.arrays import Values, quietly
 from pmmle.core.errors import InputError, unknown_name
-from pmmle.data import Block, Data
+from pmmle.data import Block, Data, Rows
 from pmmle.families.densities.density import Part
 from pmmle.families.densities.passes import summarise
 from pmmle.families.independent import IndependentDensity
@@ -18,6 +18,8 @@ from pmmle.mixtures.degeneracy import collapses
 
 # Starts without a formula are tried on a sample of this many rows, for this many steps at most.
 SAMPLE, MOST_TRIAL_STEPS = 2000, 200
+# An outlier lies this many median absolute deviations from the median.
+FAR_OUT = 1e3
 
 
 @quietly
@@ -29,11 +31,24 @@ def pooled(bound: BoundFamily, data: Data) -> Values:
     values: Values = {}
     for part, stats in density.by_part(summarise(density, sample).statistics[None]):
         starts = part.density.starts(stats)
-        best = starts[0] if part.density.sufficient else _highest(part, sample, starts)
+        best = starts[0]
+        if not part.density.sufficient:
+            best = _highest(part, sample, starts + _without_outliers(part, sample.in_memory()))
         if sample is not data and any(collapses(IndependentDensity([part]), part.outer(best))):
             best = _highest(part, data, [best])
         values |= part.outer(best)
     return bound.complete({"w": np.full(bound.n_components, 1 / bound.n_components)} | values)
+
+
+def _without_outliers(part: Part, sample: Rows) -> list[Values]:
+    """Return a start from the other rows, if some lie so far out that they swamp the moments."""
+    block = sample.block().select(part.columns)
+    cells = np.ma.masked_invalid(block.floats)
+    gaps = np.abs(cells - np.ma.median(cells, axis=0))
+    near = ~(gaps > FAR_OUT * np.ma.median(gaps, axis=0)).filled(False).any(axis=1)
+    if part.density.discrete or near.all() or not near.any():
+        return []
+    return part.density.starts(part.density.statistics(block, (block.weights * near)[None]))[:1]
 
 
 def _highest(part: Part, data: Data, starts: list[Values]) -> Values:
