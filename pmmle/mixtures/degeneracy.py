@@ -14,7 +14,8 @@ from pmmle.families.base.parameter import Parameter
 from pmmle.families.densities.density import Density, Part
 
 # A variance below this share of the components' average is suspect, if few rows lie behind it.
-THIN = 0.01
+# Thinner peaks are so narrow that a search finds them only by luck.
+THIN = 0.04
 
 
 class Collapse(NamedTuple):

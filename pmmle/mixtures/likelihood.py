@@ -318,7 +318,6 @@ class Iterative(FamilyLikelihood):
 
     def _is_regular(self, peak: Peak, params: Values) -> bool:
         """Say whether theory shows a strict maximum: inside an identified mixture of whole rows."""
-
         is_whole = self._took(peak) < SLOW and not self.rows.missing and not self._has_edge(params)
         return is_whole and self._dimension == self.bound.dimension
 

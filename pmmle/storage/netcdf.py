@@ -134,7 +134,7 @@ def _restore(tree: xr.DataTree) -> tuple[Results, Tables]:
     verdict = Verdict(status, header["converged"], header["finite_top"])
     variables, family = tuple(Variable(*entry) for entry in header["variables"]), header["family"]
     if "digests" not in header:
-        header |= _upgrade(header, variables, verdict)
+        header |= _upgrade(header, variables, values("params"), verdict)
     results = Results(
         title=header["title"],
         variables=variables,
@@ -160,12 +160,12 @@ def _restore(tree: xr.DataTree) -> tuple[Results, Tables]:
 
 
 def _upgrade(
-    header: dict[str, Any], variables: Sequence[Variable], verdict: Verdict
+    header: dict[str, Any], variables: Sequence[Variable], params: Values, verdict: Verdict
 ) -> dict[str, Any]:
     """Work out the two entries that the first files lack, from ``cautions`` and ``fingerprint``."""
     parts = header["fingerprint"] and header["fingerprint"].split("/")
     names = ["rows"] if header["family"] else ["cells", "sorted", "order"]
-    words = "\n".join([*advice(variables, verdict, None), *header["cautions"]])
+    words = "\n".join([*advice(variables, params, verdict, None), *header["cautions"]])
     return {
         "advice": header.get("advice", words),
         "digests": parts and {name: [part] for name, part in zip(names, parts, strict=False)},

@@ -150,7 +150,7 @@ def test_known_parameters_are_fixed_and_matched_by_label():
     ("make", "message"),
     [
         (lambda: Normal(sigma=-1), "sigma must be positive"),
-        (lambda: Normal(mu=[1, 2, 3]), r"mu must have shape \(2,\)"),
+        (lambda: Normal(mu=[1, 2, 3]), r"mu has .* must have shape \(2,\)"),
         (lambda: Normal(mu="a"), "mu must be a number"),
         (lambda: MvNormal(cov=[[1, 2], [2, 1]]), "positive definite"),
         (lambda: MvNormal(cov=[[1, 0.5], [0.5, 1]], covariance="diag"), "with 0 in the cells"),

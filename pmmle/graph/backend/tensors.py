@@ -58,6 +58,11 @@ def distribution_name(rv: Tensor) -> str | None:
     return getattr(getattr(op, "core_op", op), "name", None)
 
 
+def uncensored(rv: Tensor) -> Tensor:
+    """Return the variable that `rv` censors, or `rv` itself."""
+    return rv.owner.inputs[0] if isinstance(rv.owner.op, CensoredRV) else rv
+
+
 def is_discrete(rv: Tensor) -> bool:
     """Say whether a variable is discrete. PyMC types some truncated and censored ones as floats."""
     op, inputs = rv.owner.op, rv.owner.inputs

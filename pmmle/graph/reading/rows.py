@@ -7,7 +7,13 @@ import pymc as pm
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.graph.backend.tensors import Tensor, constants_in, distribution_name, parents_of
+from pmmle.graph.backend.tensors import (
+    Tensor,
+    constants_in,
+    distribution_name,
+    parents_of,
+    uncensored,
+)
 from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
 
@@ -91,17 +97,13 @@ def _same_rows(model: pm.Model, roles: Roles, one: Tensor, other: Tensor) -> boo
     first, second = (model.named_vars_to_dims.get(v.name, (None,))[:1] for v in (one, other))
     if any(first) and any(second):
         return bool(first == second)
-    if other in roles.potentials or _uncut_name(one) != _uncut_name(other):
+    # Censored rows are more rows of the same distribution, not another column.
+    names = {distribution_name(uncensored(rv)) for rv in (one, other)}
+    if other in roles.potentials or len(names) > 1:
         return True
     parents = [parents_of(model, rv.owner.inputs) for rv in (one, other)]
     by_row = {rv for rv in roles.hidden if rv.type.shape[:1] == one.type.shape[:1]}
     return one in parents[1] or other in parents[0] or bool(parents[0] & parents[1] & by_row)
-
-
-def _uncut_name(rv: Tensor) -> str | None:
-    """Name a distribution. Censored rows are more rows of the same one, not another column."""
-    name = distribution_name(rv)
-    return distribution_name(rv.owner.inputs[0]) if name == "censored" else name
 
 
 def _labels_the_rest(terms: Terms, groups: dict[str, float], key: str) -> bool:

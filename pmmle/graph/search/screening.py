@@ -92,10 +92,11 @@ class Screen:
         order = [j for b in sorted(self.blocks, key=len) for j in self.rng.permutation(b).tolist()]
         peaks: list[Point] = []
         troughs: list[Proposal] = []
+        floor = visit(self.objective, x).value - MARGIN
         for index in islice((j for j in order if not idle[j]), _MOST_SLICES):
             along = partial(slice_along, self.objective, x, index)
             whole = along(partial(ranges.places, index), self.resolution)
-            floor = visit(self.objective, x).value - MARGIN
+
             heights = {round(point.value, 2) for point in whole.peaks if point.value > floor}
             peaks += whole.peaks
             self.resolved &= whole.resolved and len(heights) <= 2 * _MOST_CHOSEN

@@ -51,7 +51,7 @@ def search_model(
     screen, settled = Screen(likelihood, first, rng), True
     if len(first) and (starts or 2 - is_proved) > 1:
         settled = search.run(screen, starts, likelihood.cost, runner)
-    best = search.leader()
+    best = _winner(likelihood, search)
     peak = peak_at(likelihood, best.measured)
     notes = _equal_peak(likelihood, peak, search.ends)
     # Where peaks have mirror images, a lower one may well be in the other image's labels.
@@ -71,6 +71,19 @@ def search_model(
     )
 
 
+def _winner(likelihood: ModelLikelihood, search: Search) -> End:
+    """Return the leader, or a mixture's spike if the only peaks have a spare component.
+
+    Those are saddles on the way to the spike, where EM would not stop.
+    """
+    spikes = [end for end in search.ends if end.outcome == "unbounded"]
+    peaks = (likelihood.joint_point(end.x) for end in search.ends if end.is_peak and end.climb)
+    components = likelihood.plan.components
+    if spikes and components.any and all(components.has_spare(likelihood.joint, x) for x in peaks):
+        return spikes[0]
+    return search.leader()
+
+
 def _handicap(likelihood: ModelLikelihood, x: Array) -> float:
     return float(sum(gains.sum() for gains, _ in likelihood.spikes(x)))
 
@@ -85,9 +98,7 @@ def _is_perfect_fit(likelihood: ModelLikelihood, end: End) -> bool:
 
 def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
     """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
-    if (components := likelihood.plan.components).any:
-        return not components.has_spare(likelihood.joint, likelihood.joint_point(peak.x))
-    if spike.measured.walled.any():
+    if spike.measured.walled.any() or likelihood.plan.components.any:
         return True
     if likelihood.program.random_effects:
         return False
