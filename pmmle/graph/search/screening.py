@@ -156,9 +156,7 @@ class Screen:
         if _lost(best).any():
             # On a plateau the peak says little, and a location most likely lies outside the data.
             kinds[1] = self._from_data, 60
-            if self.first[~self.space.bounded].all() and not self.space.bounded.all():
-                # The user's start may be good and its path unlucky. It also orders equal peaks.
-                kinds = [(self._near_first, 8), (self._near_first, 8), *kinds]
+
         for kind, count in cycle([*kinds, (space_filling, 1), (self._any_size, 8)]):
             candidates = [kind(best) for _ in range(count)]
             point = self._best(candidates)
@@ -191,10 +189,6 @@ class Screen:
         spread = np.where(bounded, 1.0, np.where((spread > 1e4 * size) & (size > 1), size, spread))
         lost = bounded & (best.curvature.inert | (best.outcome == "unbounded"))
         return np.asarray(np.where(lost, self.first, best.x) + self.rng.normal(0, spread))
-
-    def _near_first(self, best: Climb) -> Array:
-        shift = self.rng.normal(0, 0.4, self.space.size)
-        return np.where(self.space.bounded, self.first + 2 * shift, self.first * np.exp(shift))
 
     def _any_size(self, best: Climb) -> Array:
         first, size = self.first, self.space.size

@@ -18,6 +18,8 @@ RUNNING, CONVERGED, COLLAPSED, FAILED = range(4)
 # Distances are in units that are large for one row. Starts are compared this near their peak,
 # and a fit of few rows, whose steps cost nothing, ends this near.
 LOOSE, TIGHT = 1e-4, 1e-9
+# Past this many steps, rounding alters a run's path. Ending it nearer the peak keeps the result
+# the same however the rows are partitioned.
 LONG_RUN = 80
 
 # A run goes on while REACH × gain + RIDGE × √gain (at most NEAR) would put it in the lead.
@@ -107,7 +109,6 @@ def race(
     edges = np.tile(em.edges, em.bound.n_components)
     memory = Anderson(_flat(runs.ahead), edges)
     while len(active):
-        # Rounding alters a long run's path. Ending it nearer the peak keeps the result the same.
         long = tolerance < LOOSE and runs.steps[active].max() > LONG_RUN
         _step(em, data, runs, memory, active, min(tolerance, TIGHT / 5) if long else tolerance)
         yield
