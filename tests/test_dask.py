@@ -91,6 +91,7 @@ def test_a_data_frame_gives_the_fit_in_memory(on_cluster, family, options):
     assert_same(fit, pmmle.fit(family, table, **options))
 
 
+@pytest.mark.slow
 def test_an_array_gives_the_fit_in_memory_with_errors_and_predictions(on_cluster):
     x = people(12_000)[["x", "y"]].dropna().to_numpy() + 1e6
     array = da.from_array(x, chunks=((5000, 0, len(x) - 5000), (1, 1)))
@@ -102,6 +103,7 @@ def test_an_array_gives_the_fit_in_memory_with_errors_and_predictions(on_cluster
     assert (np.asarray(fit.predict(array)) == expected.predict(x)).all()
 
 
+@pytest.mark.slow
 def test_a_slow_run_ends_at_the_same_point():
     rng = np.random.default_rng(2)
     x = rng.normal(size=(20_000, 2)) + rng.choice([-1, 0, 1.5], (20_000, 1))

@@ -70,6 +70,7 @@ REORDERED = {
 
 
 @pytest.mark.parametrize("step", REORDERED)
+@pytest.mark.slow
 def test_columns_of_one_frame_stay_together(method, step):
     t = REORDERED[step]()
     assert_allclose(class_means(t[["x"]], t.y, t.w), means(ROWS.w))
@@ -92,6 +93,7 @@ def test_batches_scores_and_pictures_of_a_merge(method):
     assert_array_equal((fills == fills[x.argmax()]).all(axis=1), x > 4)
 
 
+@pytest.mark.slow
 def test_em_and_the_labels_of_empty_rows_after_a_merge(method):
     gaps = ROWS.assign(x=ROWS.x.mask(ROWS.id % 5 == 0), z=ROWS.z.mask(ROWS.id % 10 == 0))
     gaps = gaps.assign(z=gaps.z.mask(gaps.x.isna()))
@@ -102,6 +104,7 @@ def test_em_and_the_labels_of_empty_rows_after_a_merge(method):
 
 
 @pytest.mark.parametrize("step", REORDERED)
+@pytest.mark.slow
 def test_what_is_computed_apart_from_a_shuffle_is_refused(method, step):
     t, classifier = REORDERED[step](), Classifier(Normal()).fit(ROWS[["x"]], ROWS.y)
     for call in (

@@ -27,6 +27,7 @@ def test_the_table_holds_the_three_answers():
     assert table[["find_MAP_agrees", "fit_agrees"]].to_numpy().all()
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.integers(-9, 9), st.sampled_from([0, 1e6]))
 def test_the_wrong_divisor_is_caught_in_any_units(power, offset):

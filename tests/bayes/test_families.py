@@ -92,6 +92,7 @@ def test_tuples_can_name_columns():
     assert len(pmmle.compare_bayes(pmmle.fit(pmmle.Normal(), table)).table) == 4
 
 
+@pytest.mark.slow
 def test_exact_draws_do_not_load_pymc():
     script = (
         "import sys, pmmle; pmmle.compare_bayes(pmmle.fit(pmmle.Poisson(), [1, 2])).table; "

@@ -116,6 +116,7 @@ def try_flat(fit_quietly, sample, monkeypatch):
         (full_covariance, "chol", 6),
     ],
 )
+@pytest.mark.slow
 def test_a_spread_needs_enough_rows(try_flat, declare, name, least):
     with pytest.raises(pmmle.InputError, match=f"posterior for {re.escape(name)}: too few rows"):
         try_flat(declare, least - 1)

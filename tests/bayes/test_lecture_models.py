@@ -40,7 +40,11 @@ def run(name, seed, monkeypatch=None):
 
 @pytest.mark.parametrize(
     ("name", "seed"),
-    [(name, seed) for name in CLOSED_FORMS for seed in (1, 2, 3) if seed < 3 or name not in SLOW],
+    [
+        pytest.param(name, seed, marks=[pytest.mark.slow] * (seed > 1 or name in SLOW))
+        for name in CLOSED_FORMS
+        for seed in ((1, 2) if name in SLOW else (1, 2, 3))
+    ],
 )
 def test_both_routes_reach_the_closed_form(name, seed, monkeypatch):
     file = run(name, seed, monkeypatch)
@@ -63,6 +67,7 @@ def loglik_of_em(name, file):
 
 
 @pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.slow
 def test_mixtures_reach_the_height_of_em(name, monkeypatch):
     file = run(name, 2, monkeypatch)
     fit = pmmle.fit(file["model"])

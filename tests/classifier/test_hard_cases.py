@@ -202,6 +202,7 @@ def test_a_given_prior_does_not_bring_a_constant_column_back(family):
     assert_allclose(again.predict_proba(wider), expected)
 
 
+@pytest.mark.slow
 def test_bayes_takes_missing_cells_with_fewer_rows_than_columns():
     X, y = GREY[:100].copy(), DIGIT[:100]
     complete = Classifier(MvNormal(), method="bayes").fit(X, y).predict(GREY)

@@ -73,6 +73,7 @@ def test_the_predictive_density_is_the_average_over_draws(family, X, new, densit
         assert_allclose(means[1], draws[1][name].mean(axis=0), rtol=0.03, atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_predictive_density_is_the_average_over_pymcs_draws():
     """Linear discriminant analysis, written in plain PyMC with the classifier's prior."""
     classifier = Classifier(Normal(), shared=["sigma"], method="bayes").fit(REAL, Y)

@@ -23,6 +23,7 @@ def assert_is_maximum(fit, loglik, names):
     assert fit.converged
 
 
+@pytest.mark.slow
 def test_explicit_dice_equal_the_mixture():
     rng = np.random.default_rng(1)
     rolls = rng.multinomial(10, rng.dirichlet(np.full(6, 2), 3)[rng.integers(3, size=150)])
@@ -188,6 +189,7 @@ def slopes(y, x, group):
     return model
 
 
+@pytest.mark.slow
 def test_correlated_slopes():
     rng = np.random.default_rng(5)
     group, x = np.repeat(np.arange(10), 5), rng.normal(size=50)

@@ -54,6 +54,7 @@ def maximum(loglik, start):
 
 
 @pytest.mark.parametrize("count", [35, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_long_sum(count):
     design, y = RNG.normal(size=(150, count)), RNG.normal(size=150)
     fit = pmmle.fit(regression(lambda: sum(map(pt.mul, coefficients(count), design.T)), y))
@@ -61,6 +62,7 @@ def test_a_long_sum(count):
     assert fit.simulate()["y"].shape == y.shape
 
 
+@pytest.mark.slow
 def test_a_long_product():
     def mean():
         a = pm.Normal("a")

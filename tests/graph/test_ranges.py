@@ -13,6 +13,7 @@ Y = np.array([0.4, 2.2, 3.1, 5.3, 4.6, 1.2])
 K = np.arange(-5, 120)
 
 
+@pytest.mark.slow
 def test_abundance_from_repeated_counts():
     counts = [
         (2, 3, 1),

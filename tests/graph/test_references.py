@@ -37,6 +37,7 @@ def test_linear_regression(case):
 
 @pytest.mark.reference("nonlinear_regression")
 @pytest.mark.parametrize("start", ["start1", "start2"])
+@pytest.mark.slow
 def test_nonlinear_regression(case, start):
     fit = pmmle.fit(regression(case), initvals=case[start])
     check(fit, case, digits=8)
@@ -68,6 +69,7 @@ def test_censored(case):
 
 @pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize("name", ["lmm_dyestuff", "lmm_sleepstudy", "glmm_cbpp_laplace"])
+@pytest.mark.slow
 def test_mixed_model(load_case, name, centred):
     case = load_case(name)
     fit = pmmle.fit(mixed_model(case, centred), latent=None if centred else ["z"])
@@ -80,6 +82,7 @@ def test_mixed_model(load_case, name, centred):
 
 @pytest.mark.reference("mvn_missing")
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.slow
 def test_missing_cells_in_multivariate_rows(case):
     with pm.Model():
         chol, _, _ = pm.LKJCholeskyCov("chol", n=4, eta=1, sd_dist=pm.Exponential.dist(1))

@@ -111,6 +111,7 @@ def test_a_jump_lies_in_the_best_gap(seed, rows, order):
 @pytest.mark.parametrize(
     ("seed", "rows"), [(5, 100), pytest.param(1, 1000, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_jumps_interval_spans_every_gap_within_the_cutoff(seed, rows):
     x, y = pitfalls.jump_data(seed, rows)
     cuts = np.sort(x)
@@ -165,6 +166,7 @@ def test_a_proper_peak_is_preferred_to_a_spike_on_one_row():
 
 
 @pytest.mark.parametrize("prior", [lambda: pm.Normal("loc"), lambda: pm.Uniform("loc", -5, 1)])
+@pytest.mark.slow
 def test_with_no_proper_peak_the_location_is_unbounded(prior):
     y = np.array([1, 1.1, 1.5, 3, 9])
     with pm.Model() as model:
@@ -211,6 +213,7 @@ def bump_statistic(y):
 
 
 @pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
+@pytest.mark.slow
 def test_replicates_of_a_test_get_the_search_that_the_data_got():
     from pmmle.core.arguments import generator
     from pmmle.inference.bootstrap import replicate_ratios
@@ -224,6 +227,7 @@ def test_replicates_of_a_test_get_the_search_that_the_data_got():
 
 
 @pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
+@pytest.mark.slow
 def test_a_parameter_that_the_null_loses_rules_out_chi_squared():
     model = declared(pitfalls.bump)
     with pm.Model() as noise:
@@ -243,6 +247,7 @@ def test_a_parameter_that_the_null_loses_rules_out_chi_squared():
         (lambda x, n: n("m") + n("b") * x + n("c") * x**2, "chi2"),
     ],
 )
+@pytest.mark.slow
 def test_that_holds_however_the_larger_model_is_written(mean, method):
     rng = np.random.default_rng(0)
     x, y = rng.uniform(0, 10, 30), rng.normal(size=30)

@@ -158,6 +158,7 @@ def test_a_fixed_share_of_a_simplex():
 @pytest.mark.parametrize(
     "pool", [ThreadPoolExecutor, lambda n: ProcessPoolExecutor(1, get_context("spawn"))]
 )
+@pytest.mark.slow
 def test_an_executor_changes_nothing(model, pool):
     def tables(executor):
         fit = pmmle.fit(model, starts=3, executor=executor)

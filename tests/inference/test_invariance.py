@@ -54,6 +54,7 @@ def test_shifting(offset, sign, of_predictor):
     assert fit.loglik == approx(BASE.loglik, abs=1e-4)
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(SCALES)
 @example(1e-9)

@@ -111,6 +111,7 @@ def test_a_median_of_an_odd_number(rows):
 
 
 @pytest.mark.filterwarnings("ignore:Boundary")
+@pytest.mark.slow
 def test_a_test_at_an_edge_set_by_the_data_is_simulated():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("top"), observed=[1, 2, 3, 2.5, 0.3])
