@@ -90,21 +90,25 @@ def _handicap(likelihood: ModelLikelihood, x: Array) -> float:
 
 def _is_perfect_fit(likelihood: ModelLikelihood, end: End) -> bool:
     """Say whether every row gains from a collapse, so that no proper peak could stand beside it."""
-    if end.outcome != "unbounded" or likelihood.plan.components.any:
+    is_whole = likelihood.plan.components.any or likelihood.program.random_effects
+    if end.outcome != "unbounded" or is_whole:
         return False
-    wider = end.x - 5 * np.sign(end.x) * collapsed(likelihood, end.measured)
-    return not _is_spurious(likelihood, end, replace(end, x=wider))
+    # At the very end, the rows' densities are mostly rounding error.
+    back = -np.sign(end.x) * (collapsed(likelihood, end.measured) & likelihood.space.scales)
+    return _every_row_gains(likelihood, end.x + 10 * back, end.x + 15 * back)
 
 
 def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
     """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
     if spike.measured.walled.any() or likelihood.plan.components.any:
         return True
-    if likelihood.program.random_effects:
-        return False
-    there, here = (likelihood.rows(end.x) for end in (spike, peak))
-    gains = (high - low for high, low in zip(there, here, strict=True) if len(high))
-    return not any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
+    return not (likelihood.program.random_effects or _every_row_gains(likelihood, spike.x, peak.x))
+
+
+def _every_row_gains(likelihood: ModelLikelihood, there: Array, here: Array) -> bool:
+    pairs = zip(likelihood.rows(there), likelihood.rows(here), strict=True)
+    gains = (high - low for high, low in pairs if len(high))
+    return any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
 
 
 def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tuple[str, ...]:
