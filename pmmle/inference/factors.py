@@ -13,7 +13,7 @@ from pmmle.optimise.escapes import jitter
 from pmmle.optimise.maximiser import Climb, Effort, maximise
 from pmmle.optimise.slices import moved
 from pmmle.optimise.steps import Point, visit
-from pmmle.optimise.tolerances import FARTHEST
+from pmmle.optimise.tolerances import FARTHEST, HUGE_SHAPE
 
 
 def beside_infinity(
@@ -51,8 +51,12 @@ def collapsed(objective: Objective, climb: Climb) -> Array:
         # Widening the spread that collapsed makes the last digits harmless again.
         wider = visit(objective, moved(x, index, x[index] + 5))
         blamed[index] = jitter(objective, wider) < noise / 100
-    # Failing that, it is those on a wall, or else those that still had a slope at the end.
-    suspects = blamed, climb.walled, space.scales & (np.abs(climb.gradient) > 0.1)
+    # Failing that, it is those on a wall, or else those that ended huge or with a slope.
+    suspects = (
+        blamed,
+        climb.walled,
+        space.scales & ((np.abs(climb.gradient) > 0.1) | (x > HUGE_SHAPE)),
+    )
     return next((mask for mask in suspects if mask.any()), np.ones_like(blamed))
 
 

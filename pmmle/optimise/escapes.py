@@ -6,7 +6,7 @@ from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective
 from pmmle.optimise.curvature import Curvature, decay
 from pmmle.optimise.steps import Point, rounding, stretch, visit
-from pmmle.optimise.tolerances import LEVEL
+from pmmle.optimise.tolerances import HUGE_SHAPE, LEVEL, NOISE
 
 _LENGTHS = 4.0 ** np.arange(-8, 10)
 
@@ -21,6 +21,14 @@ def jitter(objective: Objective, here: Point) -> float:
     nudges = np.random.default_rng(0).choice([-2, -1, 1, 2], (4, len(here.x)))
     values = np.array([objective.value(here.x + np.spacing(here.x) * nudge) for nudge in nudges])
     return float(np.abs(values[np.isfinite(values)] - here.value).max(initial=0.0))
+
+
+def rose_into_rounding(objective: Objective, here: Point) -> bool:
+    """Say whether shapes were still gaining steadily when their gamma functions began to cancel."""
+    huge = objective.space.scales & (here.x > HUGE_SHAPE)
+    if not huge.any() or objective.cancellation(here.x) < NOISE:
+        return False
+    return objective.value(here.x - 10 * huge) > objective.value(here.x - 15 * huge) + 1
 
 
 def calibrate(objective: Objective, here: Point, blocks: list[Array]) -> Point:

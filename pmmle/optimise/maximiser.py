@@ -9,7 +9,14 @@ import numpy as np
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective, Space
 from pmmle.optimise.curvature import Curvature, blur, measure
-from pmmle.optimise.escapes import escape, jitter, jump_to_edges, noticeable, settle_inert
+from pmmle.optimise.escapes import (
+    escape,
+    jitter,
+    jump_to_edges,
+    noticeable,
+    rose_into_rounding,
+    settle_inert,
+)
 from pmmle.optimise.nonsmooth import climb_nonsmooth, obstacles, poles, units
 from pmmle.optimise.steps import (
     Point,
@@ -186,6 +193,9 @@ class Counted(Objective):
         self.calls += 4 + directions.shape[1] // 4
         return self.objective.information(x, directions)
 
+    def cancellation(self, x: Array) -> float:
+        return self.objective.cancellation(x)
+
 
 class _Ascent:
     def __init__(self, objective: Objective, x: Array, effort: Effort, scale: Array | None) -> None:
@@ -212,6 +222,8 @@ class _Ascent:
                 outcome = "known" if is_just_under(self.path[-1], self.effort.heights) else outcome
         if (infinite := self.poles(outcome)).any():
             outcome, self.walled = "unbounded", infinite
+        if rose_into_rounding(self.objective, self.here):
+            outcome = "unbounded"
         if outcome == "drifting":
             self.ends = settle_inert(self.objective, self.here, self.gradient, self.curvature)[1]
         return Climb(

@@ -24,6 +24,8 @@ ARRIVED = 1e-11
 
 #: Past this logit, rounding leaves too little of 1 - p for its derivatives to be right.
 SATURATED = 30.0
+#: Past this log of a shape, its gamma functions lose most of their digits.
+HUGE_SHAPE = 25.0
 #: Logs and logits stay within this, so that their squares and cubes stay finite.
 FARTHEST = 115.0
 #: Below this, a curvature relative to those of the coordinates is rounding error. It lets a
