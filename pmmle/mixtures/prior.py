@@ -33,7 +33,7 @@ class FamilyPrior:
     """
 
     parts: tuple[Part, ...]
-    of_parts: tuple[Prior, ...]
+    part_priors: tuple[Prior, ...]
     w: Array | None
     custom: Mapping[str, Any]
     flat: bool
@@ -41,23 +41,24 @@ class FamilyPrior:
     @property
     def conjugate(self) -> bool:
         """Whether statistics of known components give the posterior by a formula."""
-        of_parts = (of_part for _, of_part, _ in self.free())
+        part_priors = (part_prior for _, part_prior, _ in self.free())
         return not self.custom and all(
-            isinstance(of_part, ConjugatePrior) and of_part.conjugate for of_part in of_parts
+            isinstance(part_prior, ConjugatePrior) and part_prior.conjugate
+            for part_prior in part_priors
         )
 
     def free(self) -> Iterator[tuple[Part, Prior, Parameter]]:
         """Yield each parameter that is not known, with its part and that part's prior."""
-        for part, of_part in zip(self.parts, self.of_parts, strict=True):
-            yield from ((part, of_part, each) for each in part.parameters if each.known is None)
+        for part, part_prior in zip(self.parts, self.part_priors, strict=True):
+            yield from ((part, part_prior, each) for each in part.parameters if each.known is None)
 
     def describe(self) -> list[str]:
         """Say what the prior is, in one line for each parameter."""
         lines = {} if self.w is None else {"w": f"Dirichlet(a), a = {_brief(self.w)}"}
-        for _, of_part, each in self.free():
-            settings = of_part.hyperparameters(each.kind).items()
+        for _, part_prior, each in self.free():
+            settings = part_prior.hyperparameters(each.kind).items()
             values = ", ".join(f"{name} = {_brief(value)}" for name, (value, _) in settings)
-            lines[each.name] = f"{of_part.formula(each.kind)}, {values}"
+            lines[each.name] = f"{part_prior.formula(each.kind)}, {values}"
         for name, dist in self.custom.items():
             lines[name] = f"the {dist.owner.op.name or 'PyMC'} distribution given"
         return [f"{name} ~ {'flat' if self.flat else line}" for name, line in lines.items()]
@@ -65,9 +66,9 @@ class FamilyPrior:
     def as_choice(self) -> dict[str, dict[str, Array]]:
         """Return every hyperparameter, in the form in which users give them."""
         choice = {} if self.w is None else {"w": {"a": self.w}}
-        for _, of_part, each in self.free():
+        for _, part_prior, each in self.free():
             choice[each.name] = {}
-            for name, (value, domain) in of_part.hyperparameters(each.kind).items():
+            for name, (value, domain) in part_prior.hyperparameters(each.kind).items():
                 whole = value.size > 1 and domain.shape == each.domain.shape
                 choice[each.name][name] = each.publish(value) if whole else value.item()
         return choice
@@ -75,16 +76,16 @@ class FamilyPrior:
     @quietly
     def updated(self, stats: Sequence[Any]) -> FamilyPrior:
         """Return the posterior, given the statistics of each part; refuse an improper one."""
-        pairs = zip(self.of_parts, stats, strict=True)
-        of_parts = tuple(
-            of_part.updated(own) if isinstance(of_part, ConjugatePrior) else of_part
-            for of_part, own in pairs
+        pairs = zip(self.part_priors, stats, strict=True)
+        part_priors = tuple(
+            part_prior.updated(own) if isinstance(part_prior, ConjugatePrior) else part_prior
+            for part_prior, own in pairs
         )
-        posterior = replace(self, of_parts=of_parts)
-        for _, of_part, each in posterior.free():
+        posterior = replace(self, part_priors=part_priors)
+        for _, part_prior, each in posterior.free():
             if (
-                isinstance(of_part, ConjugatePrior)
-                and (flaw := of_part.improper())
+                isinstance(part_prior, ConjugatePrior)
+                and (flaw := part_prior.improper())
                 and flaw[0] == each.kind
             ):
                 raise InputError(
@@ -97,16 +98,16 @@ class FamilyPrior:
     def draw(self, size: int, rng: np.random.Generator) -> Values:
         """Draw the free parameters from a posterior (size × components × ...)."""
         values: Values = {}
-        for part, of_part in self._learnt().items():
-            values |= self.parts[part].outer(of_part.draw(size, rng))
+        for part, part_prior in self._learnt().items():
+            values |= self.parts[part].outer(part_prior.draw(size, rng))
         return values
 
     @quietly
     def expected(self) -> Values:
         """Return a posterior's means of the free parameters (components × ...)."""
         values: Values = {}
-        for part, of_part in self._learnt().items():
-            values |= self.parts[part].outer(of_part.expected())
+        for part, part_prior in self._learnt().items():
+            values |= self.parts[part].outer(part_prior.expected())
         return values
 
     @quietly
@@ -123,9 +124,11 @@ class FamilyPrior:
     def _learnt(self) -> dict[int, ConjugatePrior]:
         """Return, by position, the priors of the parts that have a free parameter."""
         return {
-            position: of_part
-            for position, (part, of_part) in enumerate(zip(self.parts, self.of_parts, strict=True))
-            if isinstance(of_part, ConjugatePrior)
+            position: part_prior
+            for position, (part, part_prior) in enumerate(
+                zip(self.parts, self.part_priors, strict=True)
+            )
+            if isinstance(part_prior, ConjugatePrior)
             and any(each.known is None for each in part.parameters)
         }
 
@@ -147,20 +150,20 @@ def choose_prior(
         The number of components, if they are a mixture's and so have weights.
     """
     parts = list(parts)
-    of_parts = [
+    part_priors = [
         part.density.prior(stats, part.kinds(shared), bool(n_hidden)) for part, stats in parts
     ]
     w = np.ones(n_hidden) if n_hidden else None
-    prior = FamilyPrior(tuple(part for part, _ in parts), tuple(of_parts), w, {}, flat=False)
+    prior = FamilyPrior(tuple(part for part, _ in parts), tuple(part_priors), w, {}, flat=False)
     if isinstance(choice, Mapping):
         for name, given in choice.items():
             prior = _replaced(prior, name, given)
     elif isinstance(choice, str) and choice == "flat":
         flat = (
-            of_part.flat() if isinstance(of_part, ConjugatePrior) else of_part
-            for of_part in of_parts
+            part_prior.flat() if isinstance(part_prior, ConjugatePrior) else part_prior
+            for part_prior in part_priors
         )
-        prior = replace(prior, of_parts=tuple(flat), flat=True)
+        prior = replace(prior, part_priors=tuple(flat), flat=True)
     elif not (choice is None or (isinstance(choice, str) and choice == "default")):
         raise InputError(
             "prior must be None for the default, 'flat', or a dict by parameter such as "
@@ -171,7 +174,7 @@ def choose_prior(
 
 def _replaced(prior: FamilyPrior, name: str, given: Any) -> FamilyPrior:
     """Return the prior with what the user gave for one parameter."""
-    free = {each.name: (of_part, each) for _, of_part, each in prior.free()}
+    free = {each.name: (part_prior, each) for _, part_prior, each in prior.free()}
     names = [*free, *(["w"] if prior.w is not None else [])]
     if name not in names:
         raise unknown_name("prior", name, names)
@@ -195,7 +198,10 @@ def _replaced(prior: FamilyPrior, name: str, given: Any) -> FamilyPrior:
     for key, value in given.items():
         new = new.given(parameter, key, value)
     return replace(
-        prior, of_parts=tuple(new if of_part is old else of_part for of_part in prior.of_parts)
+        prior,
+        part_priors=tuple(
+            new if part_prior is old else part_prior for part_prior in prior.part_priors
+        ),
     )
 
 

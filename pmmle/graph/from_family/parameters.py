@@ -46,12 +46,12 @@ def declare_parameters(bound: BoundFamily, prior: FamilyPrior) -> Tensors:
     Their first axis is the components, and has length 1 where these share a value.
     """
     values = {"w": _weights(bound, prior)}
-    for part, of_part in zip(prior.parts, prior.of_parts, strict=True):
+    for part, part_prior in zip(prior.parts, prior.part_priors, strict=True):
         # A mean's prior depends on the spread, which comes after it.
         for each in reversed(part.parameters):
             if each.known is None:
                 spread = values.get(part.parameters[-1].name)
-                values[each.name] = _estimated(bound, each, of_part, prior.custom, spread)
+                values[each.name] = _estimated(bound, each, part_prior, prior.custom, spread)
             else:
                 values[each.name] = pt.as_tensor(each.known[None])
             _show(bound, each, values[each.name])
@@ -110,7 +110,7 @@ def _weights(bound: BoundFamily, prior: FamilyPrior) -> Tensor:
 
 
 def _estimated(
-    bound: BoundFamily, parameter: Parameter, of_part: Prior, custom: Any, spread: Tensor | None
+    bound: BoundFamily, parameter: Parameter, part_prior: Prior, custom: Any, spread: Tensor | None
 ) -> Tensor:
     """Declare the pieces of a parameter, and join them. A simplex of one element is just 1."""
     copies, shape = _copies(bound, parameter), parameter.domain.shape
@@ -121,7 +121,7 @@ def _estimated(
         if parameter.name in custom:
             rv = _given(piece, custom[parameter.name])
         else:
-            rv = of_part.declare(parameter.kind, piece.name, piece.cells, _layout(piece), spread)
+            rv = part_prior.declare(parameter.kind, piece.name, piece.cells, _layout(piece), spread)
         values = rv.reshape((copies, piece.cells.size))
         joined = values if piece.cells.size == size else joined[:, piece.cells.ravel()].set(values)
     # The variable itself, where possible, lets PyTensor see through a covariance's transform.
