@@ -142,6 +142,8 @@ def bfgs(
     slack, close = (10 * (rounding(here.value) + noise), close + 30 * noise**2) if close else (0, 0)
     for _ in range(iterations):
         way, short, long = inverse @ slope, 0.0, np.inf
+        if not np.isfinite(way).all():  # The slope overflowed, or the last step showed no bend.
+            return here, False
         known = is_just_under(here.value, heights)
         if max(slope @ way, slope @ slope) <= close or slope @ way < (
             2 * SAME_HEIGHT if known else enough

@@ -127,7 +127,8 @@ def test_intervals_of_a_pymc_model_cover_at_their_nominal_rate():
     likelihood, covered = estimate_of(pmmle.fit(model, initvals=truth, starts=1)).likelihood, []
     for _ in range(120):
         replica = likelihood.with_data({"y": 30 * rng.weibull(2, 40)})
-        limits = pmmle.Fit(Estimate(replica, replica.solve(rng))).confint()
+        estimate = Estimate(replica, replica.solve(rng))
+        limits = pmmle.Fit(estimate, estimate).confint()
         covered += [lower < truth[name] < upper for name, (lower, upper) in limits.iterrows()]
     assert stats.binomtest(sum(covered), 240, 0.95).pvalue > 0.01
 
