@@ -69,8 +69,11 @@ def _verdict(bound: BoundFamily, codes: Values, finite: bool) -> Verdict:
     for name, marks in bound.publish(codes).items():
         marks = np.where(constants[name], _FIXED, marks)
         converged &= not (marks == _UNBOUNDED).any()
-        # One word for a whole array takes no memory.
-        words = _STATUSES[marks if marks.min() < marks.max() else marks.min()]
+        # Words that repeat along an axis take no memory there.
+        few = marks
+        for axis in range(marks.ndim):
+            few = first if (few == (first := few.take([0], axis))).all() else few
+        words = _STATUSES[few]
         status[name] = np.broadcast_to(np.asarray(words, STATUS_DTYPE), marks.shape)
     return Verdict(status, converged, finite_limit=finite and not converged)
 
