@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections import Counter
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 
@@ -40,16 +41,17 @@ def fits(reference):
 
 def count_evaluations():
     """Have every call of a compiled graph counted."""
-    # Other commits keep the class in other modules, but this one always imports it.
-    from pmmle.graph.backend.derivatives import Joint
-
-    calls, run = Counter(), Joint.run
+    # Commits keep the class in different modules, all of which this one loads.
+    import_module("pmmle.graph.likelihood")
+    modules = [module for name, module in sys.modules.items() if name.startswith("pmmle.graph.")]
+    joint = next(module.Joint for module in modules if hasattr(module, "Joint"))
+    calls, run = Counter(), joint.run
 
     def counted(*arguments):
         calls["evaluations"] += 1
         return run(*arguments)
 
-    Joint.run = counted
+    joint.run = counted
     return calls
 
 
