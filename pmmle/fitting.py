@@ -24,6 +24,8 @@ def fit(
     fixed: Mapping[Any, Any] | None = None,
     latent: Sequence[str] | None = None,
     drop: Sequence[str] | None = None,
+    integration: str = "auto",
+    reml: bool = False,
     starts: int | None = None,
     random_seed: int | np.random.Generator | None = DEFAULT_SEED,
     backend: str | None = None,
@@ -37,7 +39,7 @@ def fit(
 
     Parameters
     ----------
-    model : pymc.Model or family, optional
+    model : pymc.Model, bambi.Model or family, optional
         By default, the model in context.
     data : array or table
         The rows to fit a family to.
@@ -53,6 +55,13 @@ def fit(
         Models only. The hidden variables, in place of those that pmmle finds by itself.
     drop : list of str, optional
         Models only. Potentials that are priors or penalties, to leave out of the likelihood.
+    integration : {"auto", "laplace"}
+        Models only. By default, random effects are integrated out exactly or by quadrature, or
+        else Laplace's method is checked and corrected by sampling. ``"laplace"`` is the plain
+        approximation, as in lme4 and glmmTMB.
+    reml : bool
+        Linear normal models only. Maximise the restricted likelihood, whose variances allow for the
+        estimated fixed effects.
     starts : int, optional
         The number of starts in all. By default, starts are added while new peaks appear.
     random_seed : int, Generator or None
@@ -109,16 +118,23 @@ def fit(
         from pmmle.mixtures.solving import solve_family
 
         _refuse(for_models, "a family", "Give it known parameters, as in pmmle.Normal(sigma=1).")
+        hierarchical = {
+            "reml": reml or None,
+            "integration": None if integration == "auto" else True,
+        }
+        _refuse(hierarchical, "a family", "Write a PyMC model, or start from pmmle.to_pymc.")
         _refuse({"n_obs": n_obs}, "a family", "It counts the rows of its data, with their weights.")
         if data is None:
             raise InputError(f"A family needs data: pmmle.fit({model!r}, data).")
         return fit_of(Estimate(*solve_family(model, data, weights=weights, **search), runner))
-    from pmmle.graph.backend.models import resolve_model
+    from pmmle.graph.from_bambi import pymc_model
+    from pmmle.graph.program import Options
     from pmmle.graph.solving import solve_model
 
-    model = resolve_model(model)
+    model, cautions = pymc_model(model)
     _refuse({"data": data, "weights": weights}, "a PyMC model", "It has its own observed data.")
-    return fit_of(Estimate(*solve_model(model, n_obs=n_obs, **for_models, **search), runner))
+    options = Options(**for_models, integration=integration, reml=reml, cautions=cautions)
+    return fit_of(Estimate(*solve_model(model, options, n_obs=n_obs, **search), runner))
 
 
 def _refuse(arguments: Mapping[str, Any], route: str, remedy: str) -> None:

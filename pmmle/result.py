@@ -149,6 +149,11 @@ class Fit:
         """The hidden variables: probabilities of discrete ones, modes of continuous ones."""
         return labelled(kept(self._results.latent))
 
+    @property
+    def latent_se(self) -> xr.Dataset:
+        """Standard errors of the random effects in `latent`, counting those of the parameters."""
+        return labelled(kept(self._results.latent_se))
+
     def summary(self, var_names: Names = None, *, method: str = "observed") -> pd.DataFrame:
         """Tabulate the estimates with their standard errors and status.
 

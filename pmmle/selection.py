@@ -13,7 +13,7 @@ from pmmle.core.errors import FitError, InputError, warn
 from pmmle.core.results import kept
 from pmmle.data.fingerprint import same_data
 from pmmle.inference.bootstrap import replicate_ratios
-from pmmle.inference.nesting import is_regular
+from pmmle.inference.nesting import null_law
 from pmmle.result import Fit, estimate_of, results_of
 
 if TYPE_CHECKING:
@@ -31,20 +31,27 @@ class LRTest:
     df : int
         The gain in parameters.
     p_value : float
-    method : {"chi2", "bootstrap"}
+    method : {"chi2", "chi2_mixture", "bootstrap"}
         Where the p-value comes from.
+    is_bound : bool
+        Whether no simulated statistic was as large, so that the true p-value may be far smaller.
     """
 
     statistic: float
     df: int
     p_value: float
     method: str
+    is_bound: bool = False
 
     def __repr__(self) -> str:
-        source = "chi-squared" if self.method == "chi2" else "parametric bootstrap"
+        source = {
+            "chi2": "chi-squared",
+            "chi2_mixture": f"equal mixture of chi-squared on {self.df - 1} and {self.df} df",
+            "bootstrap": "parametric bootstrap",
+        }[self.method]
         return (
             f"Likelihood-ratio test: statistic {self.statistic:.4g}, df {self.df}, "
-            f"p = {self.p_value:.3g} ({source})"
+            f"p {'<=' if self.is_bound else '='} {self.p_value:.3g} ({source})"
         )
 
 
@@ -114,9 +121,10 @@ def lr_test(
     ----------
     null, full : Fit
         Fits of the same data.
-    method : {"chi2", "bootstrap"}, optional
-        By default chi-squared, unless that is invalid: when the null lies on a boundary of the
-        full model (a variance of 0), has fewer components, or leaves a parameter without meaning.
+    method : {"chi2", "chi2_mixture", "bootstrap"}, optional
+        By default chi-squared, and for one variance against 0 the equal mixture of those on
+        ``df - 1`` and ``df`` degrees of freedom. The bootstrap serves when the null lies on any
+        other boundary, has fewer components, or leaves a parameter without meaning.
     draws, random_seed : int
         The number of bootstrap replicates, and their seed. The smallest possible p-value is
         ``1 / (draws + 1)``.
@@ -135,7 +143,7 @@ def lr_test(
     """
     from scipy.special import chdtrc
 
-    one_of("method", method, [None, "chi2", "bootstrap"])
+    one_of("method", method, [None, "chi2", "chi2_mixture", "bootstrap"])
     _require_same_data({"null": null, "full": full})
     for name, fit in ("null", null), ("full", full):
         if not results_of(fit).verdict.has_finite_top:
@@ -153,11 +161,16 @@ def lr_test(
             "Use pmmle.compare."
         )
     statistic = max(statistic, 0.0)
-    if method == "chi2" or (method is None and is_regular(estimate_of(null), estimate_of(full))):
-        return LRTest(statistic, df, float(chdtrc(df, statistic)), "chi2")
+    method = method or null_law(estimate_of(null), estimate_of(full))
+    if method == "chi2":
+        return LRTest(statistic, df, float(chdtrc(df, statistic)), method)
+    if method == "chi2_mixture":
+        # With no degrees of freedom, the statistic is 0.
+        fewer = chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-6
+        return LRTest(statistic, df, float(fewer + chdtrc(df, statistic)) / 2, method)
     ratios = replicate_ratios(estimate_of(null), estimate_of(full), draws, random_seed)
-    p_value = (1 + np.sum(ratios >= statistic - 1e-6)) / (1 + len(ratios))
-    return LRTest(statistic, df, float(p_value), "bootstrap")
+    as_large = int(np.sum(ratios >= statistic - 1e-6))
+    return LRTest(statistic, df, (1 + as_large) / (1 + len(ratios)), method, not as_large)
 
 
 def _require_same_data(fits: Mapping[Any, Fit]) -> None:
@@ -169,8 +182,22 @@ def _require_same_data(fits: Mapping[Any, Fit]) -> None:
                 f"{first!r} and {name!r} were fitted to different data, so they cannot be "
                 "compared. Fit both to the same rows, in the same order and on the same scale."
             )
+        _require_same_restriction(f"{first!r} and {name!r}", one.restriction, other.restriction)
         if same is None and np.isnan(one.n_obs + other.n_obs):
             warn(
                 f"Make sure that {first!r} and {name!r} were fitted to the same data. It cannot "
                 "be checked, as a potential hides them."
             )
+
+
+def _require_same_restriction(names: str, one: tuple[float, ...], other: tuple[float, ...]) -> None:
+    if bool(one) != bool(other):
+        raise InputError(
+            f"{names} cannot be compared: one was fitted by REML, and a restricted likelihood is "
+            "not on the scale of an ordinary one. Fit both without reml=True."
+        )
+    if not np.allclose(one, other, rtol=1e-6, atol=1e-6):
+        raise InputError(
+            f"{names} cannot be compared: they are REML fits whose fixed effects differ, so their "
+            "likelihoods are of different contrasts of the data. Fit both without reml=True."
+        )

@@ -128,7 +128,7 @@ def _rows(estimate: Estimate, chosen: Elements, claims: Claims, textbook: Values
 def _find_map(estimate: Estimate) -> Values:
     """Take the textbook route. It finds nothing where PyMC's optimiser breaks down."""
     likelihood: Any = estimate.likelihood
-    model = flat(likelihood.model, latent=likelihood.hidden, drop=likelihood.dropped)
+    model = flat(likelihood.model, latent=likelihood.program.roles.hidden, drop=likelihood.dropped)
     with quickly(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

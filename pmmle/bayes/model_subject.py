@@ -125,7 +125,7 @@ class ModelSubject(Subject):
         likelihood = self.likelihood
         model = summed_out(likelihood.program) if self._roles.discrete else likelihood.model
         if self.is_flat:
-            hidden = [rv.name for rv in model.free_RVs if rv.name in likelihood.hidden]
+            hidden = [rv.name for rv in self._roles.hidden if rv.name in model.named_vars]
             model = flat(model, latent=hidden, drop=likelihood.dropped)
         return prepared(pinned(snapshot(model, initvals=False), likelihood.fixed))
 

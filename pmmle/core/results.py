@@ -33,7 +33,7 @@ class Start:
 
 @dataclass(eq=False, repr=False)
 class Results:
-    """The plain results of a fit. A live fit computes the last seven when first asked for.
+    """The plain results of a fit. A live fit computes the last eight when first asked for.
 
     Attributes
     ----------
@@ -41,7 +41,9 @@ class Results:
         What the user must know about the fit, or nothing when it is sound.
     path : array, optional
         The log-likelihood at each iteration of the winning run.
-    fingerprint, latent : optional
+    restriction : tuple of float
+        For REML, numbers that identify the fixed part of the model.
+    fingerprint, latent, latent_se : optional
         None where a file could not keep them.
     """
 
@@ -55,6 +57,7 @@ class Results:
     notes: tuple[str, ...]
     hidden: tuple[str, ...]
     potentials: tuple[str, ...]
+    restriction: tuple[float, ...]
     predictor: Predictor | None
     verdict: Verdict
     advice: str
@@ -63,6 +66,7 @@ class Results:
     criteria: dict[str, float]
     fingerprint: Fingerprint | None
     latent: Labelled | None
+    latent_se: Labelled | None
 
 
 def kept[T](value: T | None) -> T:

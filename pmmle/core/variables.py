@@ -1,7 +1,7 @@
 """Named quantities with labelled axes, as users see them."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -74,16 +74,13 @@ def value_dim(name: str) -> str:
     return f"{name}_value"
 
 
-def point_estimates(
-    latent: Iterable[tuple[Variable, Array]], hidden: Collection[str]
-) -> Iterator[tuple[Variable, Array]]:
-    """Yield those of `latent` that are `hidden`: a discrete one at its most probable values."""
+def point_estimates(latent: Iterable[tuple[Variable, Array]]) -> Iterator[tuple[Variable, Array]]:
+    """Yield the values of the hidden variables: a discrete one at its most probable values."""
     for variable, values in latent:
-        if variable.name in hidden:
-            coords = dict(variable.coords)
-            if states := coords.pop(value_dim(variable.name), None):
-                values = np.asarray(np.array(states)[values.argmax(axis=-1)])
-            yield replace(variable, coords=coords), values
+        coords = dict(variable.coords)
+        if states := coords.pop(value_dim(variable.name), None):
+            values = np.asarray(np.array(states)[values.argmax(axis=-1)])
+        yield replace(variable, coords=coords), values
 
 
 def parameters_where(variables: Iterable[Variable], masks: Values) -> list[str]:

@@ -13,6 +13,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pmmle.graph.backend.models import (
     add_potential,
+    distribution_in,
     free_variable,
     graph_of,
     initial_values,
@@ -24,6 +25,7 @@ from pmmle.graph.backend.models import (
 from pmmle.graph.backend.tensors import Tensor, depends_on, is_constant, is_discrete, like
 from pmmle.graph.reading.roles import assign_roles
 from pmmle.graph.reading.supports import PriorSupport, supports_in
+from pmmle.graph.reading.walks import has_first_prior, with_flat_first
 
 # A whole number with no bound is uniform up to this far from 0.
 _LARGEST_WHOLE = 2**31
@@ -68,7 +70,8 @@ def flat(
 
     The mode of the posterior is then the maximum-likelihood estimate, so ``pm.find_MAP`` looks
     for it, and ``pm.sample`` still runs. The priors are flat on the scale on which the
-    parameters are declared. Hidden variables keep their distributions.
+    parameters are declared. Hidden variables keep their distributions, but for a walk's first
+    value.
 
     Parameters
     ----------
@@ -93,7 +96,7 @@ def flat(
     model = snapshot(resolve_model(model))
     start = initial_values(model)
     support_of = supports_in(model, start)
-    roles = assign_roles(model, support_of, latent, drop)
+    roles = assign_roles(model, start, support_of, latent, drop)
     graph, copies = graph_of(model)
     named = {variable: copies[variable] for variable in model.named_vars.values()}
 
@@ -112,6 +115,9 @@ def flat(
         if support.has_holes:
             holes = graph_replace(support.indicator(), named, strict=False)
             add_potential(graph, holes, f"{rv.name}_support")
+    for rv in (rv for rv in roles.continuous if has_first_prior(model, rv)):
+        walk = free_variable(copies[rv], with_flat_first(distribution_in(copies[rv])), None)
+        graph.replace(copies[rv], walk, import_missing=True)
     replace_in(graph, replacements)
     for potential in set(model.potentials) - set(roles.potentials):
         graph.remove_output(graph.outputs.index(copies[potential]))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,12 +18,15 @@ from pmmle.core.variables import Labelled, point_estimates
 from pmmle.core.verdict import FIXED, UNIDENTIFIED, Verdict
 from pmmle.data.fingerprint import fingerprint_of_arrays
 from pmmle.graph.analysis.bounds import binding_bounds
-from pmmle.graph.analysis.noncentred import non_centred_advice, non_centred_effects
 from pmmle.graph.analysis.plan import Plan
 from pmmle.graph.backend.compiling import Compiled
 from pmmle.graph.backend.derivatives import Marginal
 from pmmle.graph.backend.models import central_values
+from pmmle.graph.hidden_values import HiddenValues
+from pmmle.graph.integrals.mode import Modes
+from pmmle.graph.integrals.rule import Rule
 from pmmle.graph.marginal.integrator import AtEstimates
+from pmmle.graph.marginal.restricted import Restricted, not_linear
 from pmmle.graph.reading.labels import describe
 from pmmle.graph.reading.roles import is_imputed
 from pmmle.inference.examination import examine
@@ -47,22 +50,62 @@ class ModelLikelihood(WithRows):
         self.model, self.fixed, self.dropped = program.model, program.fixed, program.dropped
         self.space, self.variables = program.parameters.space, program.variables
         self.n_obs = program.n_obs if n_obs is None else n_obs
-        self.hidden = tuple(rv.name for rv in program.roles.hidden)
+        self.hidden = tuple(program.walks.get(rv.name, rv.name) for rv in program.roles.hidden)
         self.potentials = tuple(potential.name for potential in program.roles.potentials)
-        self.joint = program.joint(self.observed)
-        marginals = (each.marginal(self.joint, program.generic) for each in program.integrators)
-        self.marginal: Marginal = next(filter(None, marginals), self.joint)
-        self.gradient_error = self.marginal.gradient_error if program.derivatives.gradient else 1e-6
-        methods = defaultdict[str, list[str]](list)
-        for integrator in program.integrators:
-            methods[integrator.method()] += integrator.hidden
-        self.notes = tuple(method.format(listing(names)) for method, names in methods.items())
+        self.joint, effects = program.joint(self.observed), program.effects
+        self.integral = (
+            effects.integral(self.joint, program.graph, program.generic) if effects else None
+        )
+        self.marginal: Marginal = self.integral or self.joint
+        if program.options.reml:
+            self.marginal, self.restriction = self._restricted(), plan.fixed_part.signature
+        is_exact = self.integral or program.derivatives.gradient
+        self.gradient_error = self.marginal.gradient_error if is_exact else 1e-6
+
+    @quietly
+    def _restricted(self) -> Restricted:
+        fixed, rows = self.plan.fixed_part, np.concatenate([*map(np.ravel, self.observed.values())])
+        restricted = Restricted(self.marginal, fixed, float(np.sqrt(len(rows)) * rows.std()) or 1.0)
+        if self.integral and not self.integral.density.is_quadratic:
+            raise not_linear("its random effects are not normal, or do not enter linearly")
+        if not restricted.is_quadratic(self.program.generic):
+            raise not_linear("a variance depends on the fixed effects")
+        return restricted
+
+    def under(self, rule: Rule | None) -> Self:
+        """Return the likelihood with another rule for the integral over its random effects."""
+        if self.integral is None or rule is self.integral.rule:
+            return self
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.marginal = other.integral = self.integral.under(rule)
+        return other
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        methods, walks = defaultdict[str, list[str]](list), self.program.walks
+        for integrator in self.program.integrators:
+            method = integrator.method(self.integral or self.joint)
+            methods[method] += [walks.get(name, name) for name in integrator.hidden]
+        notes = [method.format(listing(names)) for method, names in methods.items()]
+        if self.restriction:
+            notes.append(
+                "REML: the log-likelihood is the restricted one, free of the fixed effects."
+            )
         if np.isnan(self.n_obs):
-            self.notes += ("No BIC: a Potential hides the number of rows. Give it as n_obs=.",)
+            notes.append("No BIC: a Potential hides the number of rows. Give it as n_obs=.")
+        return tuple(notes)
 
     @cached_property
     def latent_sizes(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.program.random_effects, *self.plan.components.counts
+
+    @cached_property
+    def correlations(self) -> Array:  # type: ignore[override]
+        parameters, mask = self.program.parameters, np.zeros(self.space.size, dtype=bool)
+        for name, block in parameters.blocks.items():
+            mask[block] = bool(self.integral) and "cholesky" in parameters.supports[name].kind
+        return np.asarray(mask & self.space.ceiling)
 
     def value(self, x: Array) -> float:
         return self.marginal.value(x)
@@ -120,6 +163,10 @@ class ModelLikelihood(WithRows):
         return any(not rows.all() and (rows.any() or lone) for rows in possible)
 
     def score_products(self, x: Array, directions: Array) -> Array:
+        if self.restriction:
+            raise InputError(
+                "The sandwich needs a score for each row, which REML has not. Use the profile."
+            )
         if self.program.random_effects:
             raise InputError(
                 "The sandwich needs independent rows, and random effects tie these together. Use "
@@ -176,12 +223,27 @@ class ModelLikelihood(WithRows):
                 if name in program.start
             }
             centres = central_values(
-                self.model, known | {v.name: x for v, x in point_estimates(found, program.start)}
+                self.model,
+                known | {v.name: x for v, x in point_estimates(found) if v.name in program.start},
             )
             found += [
                 (describe(self.model, name, centres[name].shape), centres[name]) for name in cells
             ]
         return found
+
+    @cached_property
+    def _hidden_values(self) -> HiddenValues:
+        assert self.integral is not None
+        whole = self.integral.density.whole
+        return HiddenValues(
+            self.program, self.joint, Modes(whole) if whole else self.integral.modes
+        )
+
+    def hidden_errors(self, x: Array, axes: Array) -> Labelled:
+        return self._hidden_values.errors(x, axes) if self.integral else []
+
+    def hidden_draws(self, points: Array, rng: np.random.Generator) -> Labelled:
+        return self._hidden_values.draws(points, rng) if self.integral else []
 
     def x_of(self, peak: Peak) -> Array:
         """Return a peak's coordinates, just inside any edge."""
@@ -211,10 +273,10 @@ class ModelLikelihood(WithRows):
         """The rows or the log densities, whichever are more."""
         return float(np.fmax(self.program.n_terms, self.n_obs))
 
-    @cached_property
+    @property
     def cost(self) -> float:
-        """The work of one evaluation, in cells; the overhead of its calls is worth thousands."""
-        return self.marginal.passes * (4000.0 + self.program.cells) + self.space.size**2
+        """The work of one evaluation, in cells."""
+        return self.marginal.work + self.space.size**2
 
     @cached_property
     def effort(self) -> Effort:
@@ -248,8 +310,7 @@ class ModelLikelihood(WithRows):
         return Verdict(status, converged=True)
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
-        names = non_centred_effects(self.program)
-        cautions = [non_centred_advice(names)] if names else []
+        cautions = list(self.program.options.cautions)
         for spikes in self.spikes(self.x_of(peak)) if peak.loglik < np.inf else ():
             cautions += spike_caution(*spikes)
         return [*cautions, *islice(binding_bounds(self.program, peak.params, verdict.status), 3)]

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -17,39 +17,62 @@ from pmmle.core.arguments import names_in
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.core.variables import Variable
-from pmmle.graph.backend.compiling import Compiled, choose_backend, gradient_of, in_double
+from pmmle.graph.backend.compiling import (
+    Compiled,
+    choose_backend,
+    gradient_of,
+    in_double,
+    stabilised,
+)
 from pmmle.graph.backend.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
 from pmmle.graph.backend.models import initial_values
 from pmmle.graph.backend.tensors import (
     Tensor,
     is_constant,
 )
+from pmmle.graph.backend.zeros import with_level_zeros
 from pmmle.graph.marginal.choice import integrators_for
+from pmmle.graph.marginal.random_effects import RandomEffects
+from pmmle.graph.predictors.graph import DensityGraph
 from pmmle.graph.reading.labels import describe, read_values
 from pmmle.graph.reading.parameters import parameters_of
 from pmmle.graph.reading.roles import assign_roles
 from pmmle.graph.reading.rows import count_rows
 from pmmle.graph.reading.supports import supports_in
 from pmmle.graph.reading.terms import terms_of, uses
+from pmmle.graph.reading.walks import STEPS, has_first_prior, with_first_values
 from pmmle.graph.simulation import Simulator
 from pmmle.optimise.curvature import MOST_COORDINATES
+
+
+class Options(NamedTuple):
+    """The arguments of `pmmle.fit` that say what the likelihood is, and how it is computed.
+
+    `cautions` are about the model as it was given, and end every fit's warning.
+    """
+
+    fixed: Mapping[str, Any] = {}
+    latent: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
+    backend: str | None = None
+    integration: str = "auto"
+    reml: bool = False
+    cautions: Sequence[str] = ()
 
 
 class Program:
     """The graphs of a model's likelihood, each compiled when first needed."""
 
     @in_double()
-    def __init__(
-        self,
-        model: pm.Model,
-        fixed: Mapping[str, Any],
-        latent: Sequence[str] | None,
-        drop: Sequence[str] | None,
-        backend: str | None,
-    ) -> None:
-        self._recipe = uuid.uuid4().hex, (model, fixed, latent, drop, backend)
-        self.model = model
+    def __init__(self, model: pm.Model, options: Options) -> None:
+        self._recipe, self.options = (uuid.uuid4().hex, (model, options)), options
+        fixed, latent, drop, backend = options[:4]
         self.start = initial_values(model)
+        #: By the name of a walk's steps, that of the walk.
+        self.walks: dict[str, str] = {}
+        if any(has_first_prior(model, rv) for rv in model.free_RVs):
+            model, latent = self._without_first_priors(model)
+        self.model = model
         free = [describe(model, rv.name, self.start[rv.name].shape) for rv in model.free_RVs]
         for name in fixed:
             if name.split("[")[0] in (variable.name for variable in model.deterministics):
@@ -61,7 +84,7 @@ class Program:
         self.fixed = {name: self.start[name].astype(float) for name in known}
         self.fixed |= read_values(fixed, free, "fixed")
         support_of = supports_in(model, self.start)
-        self.roles = roles = assign_roles(model, support_of, latent, drop, self.fixed)
+        self.roles = roles = assign_roles(model, self.start, support_of, latent, drop, self.fixed)
         self.dropped = tuple(names_in(drop, "drop", [p.name for p in model.potentials]))
         held = {n: np.where(np.isnan(v), self.start[n], v) for n, v in self.fixed.items()}
         self.start = self.start | held
@@ -72,7 +95,7 @@ class Program:
         if self.parameters.space.size > MOST_COORDINATES:
             raise InputError(
                 f"The model has {self.parameters.space.size:,} parameters, past the limit of "
-                f"{MOST_COORDINATES:,}. If some are random effects, name them in latent=."
+                f"{MOST_COORDINATES:,}. If some are random effects, give their spread a prior."
             )
         self.x, self.data = self.parameters.x, list(density.data.values())
         self.backend = choose_backend(backend, list(density.terms.values()))
@@ -84,21 +107,36 @@ class Program:
         self.n_obs, self.row_keys = count_rows(density, roles, self.term_shapes, self.start)
         #: The number of log densities, which sets the scale of the log-likelihood.
         self.n_terms = sum(math.prod(shape) for shape in self.term_shapes)
-        self.outputs = {rv.name: density.free[rv.name] for rv in roles.parameters} | derived
+        names = [rv.name for rv in model.free_RVs if rv in roles.parameters]
+        self.outputs = {name: density.free[name] for name in names} | derived
         self.variables = (
-            *(self._describe_parameter(rv.name) for rv in roles.parameters),
+            *map(self._describe_parameter, names),
             *map(self._describe_derived, derived, map(np.shape, sample[len(counted) :])),
         )
         self._elements: dict[str, Compiled | None] = {}
 
         needs = roles.discrete + roles.continuous
         self.integrators = integrators_for(density, roles, self.generic_values) if needs else []
-        self._inner = [each.inner for each in self.integrators if each.inner is not None]
-        self.random_effects = sum(inner.type.shape[0] for inner in self._inner)
+        self.effects = next((i for i in self.integrators if isinstance(i, RandomEffects)), None)
+        self.u = self.effects.effects.u if self.effects else None
+        self.random_effects = 0 if self.u is None else self.u.type.shape[0]
         size = self.parameters.space.size + self.random_effects
-        self.vector = pt.vector(shape=(size,), dtype="float64") if self._inner else self.x
+        self.vector = pt.vector(shape=(size,), dtype="float64") if self.effects else self.x
         sizes = [values.size for values in density.observed.values()]
         self.cells = max(self.n_terms, sum(sizes), *(each.cells for each in self.integrators))
+
+    def _without_first_priors(self, model: pm.Model) -> tuple[pm.Model, Sequence[str] | None]:
+        """Make each hidden walk's first value a parameter, and name what is then hidden."""
+        fixed, latent, drop = self.options[:3]
+        held = {name: np.zeros(()) for name in fixed}
+        roles = assign_roles(model, self.start, supports_in(model, self.start), latent, drop, held)
+        walks = [rv for rv in roles.continuous if has_first_prior(model, rv)]
+        if not walks:
+            return model, latent
+        self.walks = {STEPS.format(rv.name): rv.name for rv in walks}
+        model = with_first_values(model, walks)
+        self.start = initial_values(model)
+        return model, [*self.walks, *(rv.name for rv in roles.hidden if rv not in walks)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Models hold closures, which only cloudpickle can carry to another process.
@@ -122,15 +160,16 @@ class Program:
         return describe(self.model, name, shape, "per_row" if per_row else "derived")
 
     def in_joint(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """Express graphs in `vector`, which is `x` followed by any continuous hidden variables."""
-        for integrator in self.integrators:
-            outputs = integrator.expressed(outputs)
-        graphs, pieces = self.parameters.in_x(outputs), [self.x, *self._inner]
-        ends = np.cumsum([0, *(piece.type.shape[0] for piece in pieces)]).tolist()
-        parts = {
-            piece: self.vector[a:b] for piece, a, b in zip(pieces, ends, ends[1:], strict=False)
-        }
-        return list(graph_replace(graphs, parts, strict=False)) if self._inner else graphs
+        """Express graphs in `vector`, which is `x` followed by any random effects `u`."""
+        return self._joined(self._in_coordinates(outputs))
+
+    def _in_coordinates(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return self.parameters.in_x(self.effects.expressed(outputs) if self.effects else outputs)
+
+    def _joined(self, graphs: list[Tensor]) -> list[Tensor]:
+        size = self.parameters.space.size
+        parts = {self.x: self.vector[:size], self.u: self.vector[size:]}
+        return list(graph_replace(graphs, parts, strict=False)) if self.effects else graphs
 
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
         return Compiled(inputs, outputs, self.data, "python")
@@ -140,18 +179,30 @@ class Program:
         return Joint(self.derivatives, list(observed.values()), self.parameters.space, self.cells)
 
     @cached_property
-    def terms(self) -> list[Tensor]:
-        """All log densities as graphs of `vector`, with the discrete variables summed out."""
+    def _terms(self) -> list[Tensor]:
         replaced = {name for each in self.integrators for name in each.replaces}
         own = [term for name, term in self.density.terms.items() if name not in replaced]
         added = [term for each in self.integrators for term in each.terms]
-        return self.in_joint(own + self.parameters.limits + added)
+        return self._in_coordinates(own + self.parameters.limits + added)
+
+    @cached_property
+    def terms(self) -> list[Tensor]:
+        """All log densities as graphs of `vector`, with the discrete variables summed out."""
+        return self._joined(self._terms)
+
+    @cached_property
+    def _stable_terms(self) -> list[Tensor]:
+        terms = stabilised(self._terms)
+        # An impossible hidden state has the log of an exact 0.
+        return with_level_zeros(terms, [self.x, self.u]) if self.roles.discrete else terms
+
+    @cached_property
+    def graph(self) -> DensityGraph:
+        return DensityGraph(self._stable_terms, self.x, self.u, self.data)
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        return Derivatives(
-            self.vector, self.terms, self.data, self.backend, bool(self.roles.discrete)
-        )
+        return Derivatives(self.vector, self._joined(self._stable_terms), self.data, self.backend)
 
     @cached_property
     def generic(self) -> Array:

@@ -24,7 +24,7 @@ def summed_out(program: Program) -> pm.Model:
     inputs |= {density.data[name]: values for name, values in density.observed.items()}
     inputs = {hole: hole.type.filter_variable(value) for hole, value in inputs.items()}
     dropped = [output for output in graph.outputs if output not in kept]
-    for integrator in (each for each in program.integrators if each.inner is None):
+    for integrator in (each for each in program.integrators if each is not program.effects):
         terms = graph_replace(integrator.terms, inputs, strict=False)
         for term, ending in zip(terms, ["summed_out", "other_rows"], strict=False):
             add_potential(graph, term, "_".join([*integrator.hidden, ending]))

@@ -35,14 +35,21 @@ _NOT_CONVERGED = (
 
 
 def advice(
-    variables: Sequence[Variable], params: Values, verdict: Verdict, unsettled: int | None
+    variables: Sequence[Variable],
+    params: Values,
+    verdict: Verdict,
+    unsettled: int | None,
+    doubt: str = "",
 ) -> Iterator[str]:
-    """Yield what the user must know. `unsettled` counts the starts, if new peaks still appeared."""
+    """Yield what the user must know.
+
+    `unsettled` counts the starts, if new peaks still appeared. `doubt` is as in `Peak`.
+    """
     troubles = {status: _named(variables, _having(status, verdict)) for status in _EXPLANATIONS}
     blamed = _named(variables, verdict.blamed)
     infinite = _named(variables, {name: np.isinf(value) for name, value in params.items()})
     if not verdict.converged and not troubles[UNBOUNDED]:
-        yield _NOT_CONVERGED
+        yield doubt or _NOT_CONVERGED
     if unsettled:
         yield (
             f"A higher peak may exist: after {unsettled} starts, new peaks were still "

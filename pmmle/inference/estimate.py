@@ -35,7 +35,7 @@ class Estimate(Results):
         self.hidden, self.potentials = likelihood.hidden, likelihood.potentials
         self.params, self.loglik = peak.params, peak.loglik
         self.starts, self.path = peak.starts, peak.path
-        self.notes = likelihood.notes + peak.notes
+        self.notes, self.restriction = likelihood.notes + peak.notes, likelihood.restriction
 
     @cached_property
     def x(self) -> Array:
@@ -54,7 +54,8 @@ class Estimate(Results):
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self.likelihood.known_verdict(self.peak) or self.examination.verdict
+        verdict = self.likelihood.known_verdict(self.peak) or self.examination.verdict
+        return verdict.stopped_short() if self.peak.doubt else verdict
 
     @cached_property
     def advice(self) -> str:
@@ -63,6 +64,7 @@ class Estimate(Results):
             self.params,
             self.verdict,
             None if self.peak.settled else len(self.starts),
+            self.peak.doubt,
         )
         return "\n".join([*words, *self.likelihood.cautions(self.peak, self.verdict)])
 
@@ -94,6 +96,14 @@ class Estimate(Results):
         if not isinstance(self.likelihood, WithRows):
             return []
         return self.likelihood.hidden_estimates(self.peak)
+
+    @cached_property
+    def latent_se(self) -> Labelled:
+        if not (isinstance(self.likelihood, WithRows) and self.likelihood.latent_sizes[0]):
+            return []
+        geometry = self.examination.geometry
+        errors = self.likelihood.hidden_errors(geometry.x, geometry.axes)
+        return errors if self.verdict.converged else [(v, x * np.nan) for v, x in errors]
 
     def standard_errors(self, method: str) -> Values:
         if method == "observed":

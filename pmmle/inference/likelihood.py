@@ -35,6 +35,8 @@ class Peak:
         False if new peaks were still appearing when the search ended.
     notes : tuple of str
         What else the search learned, for every display of the fit.
+    doubt : str
+        Why the point is not known to be the maximum, though the climb converged.
     """
 
     params: Values
@@ -45,6 +47,7 @@ class Peak:
     rivals: tuple[Array, ...] = ()
     settled: bool = True
     notes: tuple[str, ...] = ()
+    doubt: str = ""
 
 
 class Likelihood(Objective):
@@ -62,6 +65,10 @@ class Likelihood(Objective):
     latent_sizes : tuple of int
         The number of random effects, then of the components in each mixture. A test between two
         fits that differ in these is not chi-squared.
+    restriction : tuple of float
+        For REML, numbers that identify the fixed part of the model.
+    correlations : boolean array or False
+        The coordinates of correlations between random effects.
     predictor : Predictor, optional
         What gives the density of new rows.
     """
@@ -73,6 +80,8 @@ class Likelihood(Objective):
     hidden: tuple[str, ...] = ()
     potentials: tuple[str, ...] = ()
     latent_sizes: tuple[int, ...] = (0,)
+    restriction: tuple[float, ...] = ()
+    correlations: Array | np.bool = np.False_
     predictor: Predictor | None = None
 
     @abstractmethod
@@ -130,6 +139,14 @@ class WithRows(Likelihood):
 
         Raises `InputError` for a table of responsibilities with more than `most` cells.
         """
+
+    def hidden_errors(self, x: Array, axes: Array) -> Labelled:
+        """Return the standard errors of the random effects, given the axes of the parameters'."""
+        return []
+
+    def hidden_draws(self, points: Array, rng: np.random.Generator) -> Labelled:
+        """Draw the random effects, given the data and each row of `points` as coordinates."""
+        return []
 
     def criteria(self, peak: Peak, n_params: int) -> dict[str, float]:
         """Return further measures of fit: ``icl``, ``entropy``, ``g2``, ``chi2``, ``df_resid``."""

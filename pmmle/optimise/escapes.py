@@ -94,7 +94,8 @@ def settle_inert(
             if point is not None and _really_higher(objective, point, best):
                 best = _ascend(objective, point, index, sign)
                 break
-            falls.append(point is not None)
+            # Far out, rounding error grows until it looks like a fall.
+            falls.append(point is not None and _really_lower(objective, point, best))
         else:
             ends[index] = falls[1] - falls[0]
     return best, ends
@@ -103,6 +104,11 @@ def settle_inert(
 def _really_higher(objective: Objective, point: Point, other: Point) -> bool:
     """Say whether `point` is higher by more than the rounding error far out can explain."""
     return point.value > other.value and point.value - other.value > 5 * jitter(objective, point)
+
+
+def _really_lower(objective: Objective, point: Point, other: Point) -> bool:
+    fall = other.value - point.value
+    return bool(fall == np.inf or fall > 5 * jitter(objective, point))
 
 
 def _ascend(objective: Objective, here: Point, index: int, sign: float) -> Point:

@@ -14,7 +14,7 @@ from pmmle.core.results import Results, kept
 from pmmle.core.variables import Labelled, Variable, point_estimates, renamed
 from pmmle.core.verdict import OK, UNBOUNDED, UNIDENTIFIED
 from pmmle.inference.estimate import Estimate
-from pmmle.inference.likelihood import Simulating
+from pmmle.inference.likelihood import Simulating, WithRows
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -77,25 +77,29 @@ def _sample(
     results: Results, estimate: Estimate | None, draws: int | None, rng: np.random.Generator
 ) -> Labelled:
     """Return draws of the fit's variables, and of the hidden ones, which PyMC needs too."""
+    hidden = list(point_estimates(kept(results.latent))) if results.hidden else []
     if draws is None:
-        values = {name: np.asarray(x)[None] for name, x in results.params.items()}
-    else:
-        values = _approximate_draws(kept(estimate), whole_number("draws", draws, 1), rng)
-    hidden = point_estimates(kept(results.latent), results.hidden) if results.hidden else ()
+        sample = [*((v, results.params[v.name]) for v in results.variables), *hidden]
+        return [(variable, np.asarray(values)[None]) for variable, values in sample]
+    estimate, draws = kept(estimate), whole_number("draws", draws, 1)
+    geometry, likelihood = estimate.examination.geometry, estimate.likelihood
+    points = geometry.x + rng.standard_normal((draws, geometry.axes.shape[1])) @ geometry.axes.T
+    values = _on_natural_scale(estimate, points)
+    effects = likelihood.hidden_draws(points, rng) if isinstance(likelihood, WithRows) else []
+    others = set(results.hidden) - {variable.name for variable, _ in effects}
     return [
         *((variable, values[variable.name]) for variable in results.variables),
-        *((v, np.broadcast_to(x, (draws or 1, *v.shape))) for v, x in hidden),
+        *effects,
+        *((v, np.broadcast_to(x, (draws, *v.shape))) for v, x in hidden if v.name in others),
     ]
 
 
-def _approximate_draws(estimate: Estimate, draws: int, rng: np.random.Generator) -> Values:
-    """Draw the coordinates from their normal approximation, so that every constraint holds.
+def _on_natural_scale(estimate: Estimate, coordinates: Array) -> Values:
+    """Convert draws of the coordinates, so that every constraint holds.
 
     An element on a boundary stays there. One that is unidentified or unbounded is NaN.
     """
-    geometry = estimate.examination.geometry
-    steps = rng.standard_normal((draws, geometry.axes.shape[1])) @ geometry.axes.T
-    points = [estimate.likelihood.natural(geometry.x + step) for step in steps]
+    points = [estimate.likelihood.natural(x) for x in coordinates]
     sample = {}
     for name, status in estimate.verdict.status.items():
         still = np.where(np.isin(status, [UNBOUNDED, UNIDENTIFIED]), np.nan, estimate.params[name])

@@ -56,7 +56,7 @@ def write(
         for group, values in named.items()
     }
     groups["status"].attrs["flag_meanings"] = " ".join(STATUSES)
-    groups["latent"] = _dataset(latent or [])
+    groups |= {"latent": _dataset(latent or []), "latent_se": _dataset(results.latent_se or [])}
     arrays = {f"table_{i}": table.values for i, table in enumerate(tables.kept)}
     arrays |= {} if results.path is None else {"path": results.path}
     groups["tables"] = xr.Dataset(
@@ -113,6 +113,8 @@ def _header(results: Results, tables: Tables, latent: Labelled | None) -> dict[s
         "starts": [list(astuple(start)) for start in results.starts],
         "variables": [_entry(variable) for variable in results.variables],
         "latent": None if latent is None else [_entry(variable) for variable, _ in latent],
+        "latent_se": results.latent_se and [_entry(variable) for variable, _ in results.latent_se],
+        "restriction": list(results.restriction),
         "tables": [[table.call, table.labels] for table in tables.kept],
         "family": bound and bound.family,
         "columns": bound and _columns(bound.schema),
@@ -146,6 +148,7 @@ def _restore(tree: xr.DataTree) -> tuple[Results, Tables]:
         notes=tuple(header["notes"]),
         hidden=tuple(header["hidden"]),
         potentials=tuple(header["potentials"]),
+        restriction=tuple(header.get("restriction", ())),
         predictor=family and BoundFamily.of(family, _schema(family, *header["columns"])),
         verdict=verdict,
         advice=header["advice"],
@@ -154,6 +157,9 @@ def _restore(tree: xr.DataTree) -> tuple[Results, Tables]:
         criteria=header["criteria"],
         fingerprint=header["digests"],
         latent=None if header["latent"] is None else group("latent", header["latent"]),
+        latent_se=None
+        if (errors := header.get("latent_se")) is None
+        else group("latent_se", errors),
     )
     tables = enumerate(header["tables"])
     return results, Tables([Kept(call, rows, arrays[f"table_{i}"]) for i, (call, rows) in tables])

@@ -24,10 +24,10 @@ def intercepts(rows=GROUPS, centred=True):
     return model
 
 
-@pytest.mark.parametrize("latent", [None, ["z"]])
-def test_verify_integrates_random_effects_out_where_find_map_does_not(latent):
+@pytest.mark.parametrize("centred", [True, False])
+def test_verify_integrates_random_effects_out_where_find_map_does_not(centred):
     formula = {"mu": 6.5, "tau": np.sqrt(11.25 - 1 / 2)}
-    table = pmmle.verify(intercepts(centred=not latent), formula, latent=latent)
+    table = pmmle.verify(intercepts(centred=centred), formula)
     assert table["fit_agrees"].all()
     assert not table.loc["tau", "find_MAP_agrees"]
 
@@ -44,13 +44,13 @@ def test_random_effects_are_sampled_and_the_table_holds_the_parameters(sample):
     assert comparison.idata["posterior"]["a"].shape == (1, 400, 4)
 
 
-@pytest.mark.parametrize("latent", [None, ["z"]])
-def test_a_flat_prior_on_the_spread_of_groups_needs_three(latent, monkeypatch):
-    fit = pmmle.fit(intercepts(GROUPS[::3], centred=not latent), latent=latent)
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_flat_prior_on_the_spread_of_groups_needs_three(centred, monkeypatch):
+    fit = pmmle.fit(intercepts(GROUPS[::3], centred=centred))
     with pytest.raises(pmmle.InputError, match="no proper posterior for tau"):
         pmmle.compare_bayes(fit, prior="flat")
     monkeypatch.setattr(pm, "sample", lambda **_: 1 / 0)
-    fit = pmmle.fit(intercepts(GROUPS[:3], centred=not latent), latent=latent)
+    fit = pmmle.fit(intercepts(GROUPS[:3], centred=centred))
     with pytest.raises(ZeroDivisionError):
         pmmle.compare_bayes(fit, prior="flat", init="adapt_diag")
 

@@ -137,7 +137,7 @@ def test_a_log_of_a_sigmoid_does_not_underflow():
 
 
 def test_a_log_of_zero_leaves_the_gradient_finite():
-    [total] = with_level_zeros([pt.exp(pt.log(v * [0, 1, 2])).sum()], v)
+    [total] = with_level_zeros([pt.exp(pt.log(v * [0, 1, 2])).sum()], [v])
     assert_allclose(run(compiling.gradient_of(total, v)), [0, 1, 2])
 
 
@@ -216,7 +216,7 @@ def test_a_stack_of_directions_runs_without_a_loop():
 def test_derivatives_of_a_poisson_regression_on_two_data_sets():
     y = pt.vector("y", shape=(8,))
     eta, rate = pt.dot(X, v), np.exp(X @ AT)
-    derivatives = Derivatives(v, [y * eta - pt.exp(eta)], [y], "python", has_zeros=False)
+    derivatives = Derivatives(v, [y * eta - pt.exp(eta)], [y], "python")
     for counts in np.arange(8.0), np.ones(8):
         value, gradient = derivatives.gradient.bind([counts])(AT)
         [information] = derivatives.information.bind([counts])(AT, np.eye(3))

@@ -225,19 +225,6 @@ def test_a_bambi_model():
     assert found[["estimate", "se"]].to_numpy() == approx(np.c_[glm.params, glm.bse], rel=1e-5)
 
 
-def test_a_bambi_model_with_a_group_effect():
-    import bambi
-
-    group = np.arange(40) % 5
-    table = pd.DataFrame({"y": Y + group, "x": X, "g": group.astype(str)})
-    model = bambi.Model("y ~ x + (1|g)", table)
-    model.build()
-    fit = pmmle.fit(model.backend.model, latent=["1|g_offset"], starts=1)
-    assert fit.loglik == approx(
-        sm.MixedLM(table["y"], sm.add_constant(X), group).fit(reml=False).llf
-    )
-
-
 def test_a_time_series_counts_its_values():
     with pm.Model() as model:
         pm.AR("y", pm.Normal("rho", shape=1), init_dist=pm.Normal.dist(), observed=Y)

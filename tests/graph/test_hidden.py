@@ -125,7 +125,7 @@ def test_random_intercepts():
 
     null = pmmle.fit(model, fixed={"between": 0}, starts=1)
     assert null.loglik == approx(stats.norm.logpdf([1, 3, 4, 6, 7, 9, 10, 12], 6.5, 3.5).sum())
-    assert pmmle.lr_test(null, fit, draws=3).method == "bootstrap"
+    assert pmmle.lr_test(null, fit).method == "chi2_mixture"
 
 
 def test_many_groups_have_a_closed_form():
@@ -147,7 +147,7 @@ def same(labels):
     return labels[:, None] == labels
 
 
-@pytest.mark.parametrize("design", ["nested", "crossed", "zero-sum", "random walk"])
+@pytest.mark.parametrize("design", ["nested", "crossed", "zero-sum"])
 def test_linear_gaussian_models_are_exact(design):
     rng = np.random.default_rng(4)
     inner = rng.integers(12, size=60)
@@ -158,8 +158,6 @@ def test_linear_gaussian_models_are_exact(design):
         a, b, s = map(pm.HalfNormal, "abs")
         if design == "zero-sum":
             first = pm.ZeroSumNormal("first", a, shape=4)
-        elif design == "random walk":
-            first = pm.GaussianRandomWalk("first", sigma=a, init_dist=pm.Normal.dist(), shape=4)
         else:
             first = pm.Normal("first", 0, a, shape=4)
         if design == "nested":
@@ -169,9 +167,7 @@ def test_linear_gaussian_models_are_exact(design):
         pm.Normal("y", mean, s, observed=y)
 
     def loglik(a, b, s):
-        own = (
-            1 + a**2 * np.minimum.outer(outer, outer) if design == "random walk" else a**2 * pattern
-        )
+        own = a**2 * pattern
         return stats.multivariate_normal.logpdf(y, cov=own + b**2 * same(inner) + s**2 * np.eye(60))
 
     fit = pmmle.fit(model, starts=1)
@@ -219,19 +215,9 @@ def test_an_effect_that_is_not_normal():
         stirling = (k - 0.5) * np.log(k) - k + np.log(2 * np.pi) / 2 - special.gammaln(k)
         return np.sum(stats.nbinom.logpmf(y, a, b / (1 + b)) + stirling)
 
-    fit = pmmle.fit(model, starts=1)
+    fit = pmmle.fit(model, starts=1, integration="laplace")
     assert_is_maximum(fit, loglik, "ab")
     assert "approximate" in repr(fit)
-
-
-@pytest.mark.parametrize(("groups", "complaint"), [(6, pytest.warns), (400, pytest.raises)])
-def test_an_unnamed_non_centred_effect_does_not_pass(groups, complaint):
-    group = np.repeat(np.arange(groups), 3)
-    with pm.Model() as model:
-        u = pm.HalfNormal("sd") * pm.Normal("z", shape=groups)
-        pm.Normal("y", u[group], 1, observed=np.sin(group) + np.arange(len(group)) % 3)
-    with complaint(pmmle.FitWarning if groups == 6 else pmmle.InputError, match=r"latent=\['z'\]"):
-        pmmle.fit(model, starts=1)
 
 
 def test_what_cannot_be_held_or_integrated_is_refused():

@@ -72,7 +72,7 @@ def test_censored(case):
 @pytest.mark.slow
 def test_mixed_model(load_case, name, centred):
     case = load_case(name)
-    fit = pmmle.fit(mixed_model(case, centred), latent=None if centred else ["z"])
+    fit = pmmle.fit(mixed_model(case, centred), integration="laplace")
     check(fit, case if centred else case | {"profile95": None})
     assert fit.latent["u"].to_series().to_dict() == approx(
         case["random_effects"], rel=1e-5, abs=1e-5

@@ -27,19 +27,21 @@ def test_a_regular_test_uses_chi_squared():
     assert (test.df, test.method) == (1, "chi2")
 
 
-def test_a_null_at_the_end_of_a_range_is_bootstrapped():
+def test_no_overdispersion_is_a_variance_of_zero():
     with pm.Model():
         pm.NegativeBinomial("y", mu=pm.HalfNormal("mu"), alpha=pm.HalfNormal("a"), observed=COUNTS)
         full = pmmle.fit()
-    test = pmmle.lr_test(poisson(COUNTS), full, draws=4)
-    assert (test.method, test.p_value) == ("bootstrap", 1 / 5)
+    test = pmmle.lr_test(poisson(COUNTS), full)
+    assert test.p_value == approx(stats.chi2.sf(test.statistic, 1) / 2)
+    assert pmmle.lr_test(poisson(COUNTS), full, method="bootstrap", draws=4).p_value == 1 / 5
 
 
 def test_a_null_on_a_boundary_has_half_the_chi_squared_tail():
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("mu"), 1, observed=[0.6])
-    test = pmmle.lr_test(pmmle.fit(model, fixed={"mu": 0}), pmmle.fit(model), draws=199)
-    assert (test.method, test.p_value) == ("bootstrap", approx(stats.norm.sf(0.6), abs=0.08))
+    fits = pmmle.fit(model, fixed={"mu": 0}), pmmle.fit(model)
+    assert pmmle.lr_test(*fits).p_value == approx(stats.norm.sf(0.6))
+    assert pmmle.lr_test(*fits, method="bootstrap").p_value == approx(stats.norm.sf(0.6), abs=0.08)
     assert pmmle.lr_test(pmmle.fit(model, fixed={"mu": 1}), pmmle.fit(model)).method == "chi2"
 
 

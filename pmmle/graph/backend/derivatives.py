@@ -11,37 +11,29 @@ from pytensor.scalar.loop import ScalarLoop
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective, Space
-from pmmle.graph.backend.compiling import Compiled, gradient_of, in_double, ops_in, stabilised
+from pmmle.graph.backend.compiling import Compiled, gradient_of, in_double, ops_in
 from pmmle.graph.backend.stacking import Slopes, Stacked
 from pmmle.graph.backend.tensors import Tensor, computed_in, depends_on
-from pmmle.graph.backend.zeros import with_level_zeros
 from pmmle.optimise.differences import difference_gradient
 
 # An operation with no derivative, or with a faulty one, may raise anything. Differences then serve.
 NO_DERIVATIVE = Exception
 # What a graph that ran at the start may raise elsewhere: for a singular matrix, an index out of
 # range, or an assertion within a loop.
-_IMPOSSIBLE = (ValueError, ArithmeticError, IndexError, AssertionError, RuntimeError)
+IMPOSSIBLE = (ValueError, ArithmeticError, IndexError, AssertionError, RuntimeError)
 # Derivatives along many directions are taken in stacks of about this many cells.
 _CELLS_AT_ONCE = 2_000_000
+#: The overhead of running a graph is worth this many cells.
+CALL = 4000
 
 
 class Derivatives:
-    """The functions of `terms`, each compiled when first needed; None where PyTensor has none.
-
-    `has_zeros` says that some terms may be the log of an exact 0, as impossible hidden states are.
-    """
+    """The functions of `terms`, each compiled when first needed; None where PyTensor has none."""
 
     def __init__(
-        self,
-        vector: Tensor,
-        terms: Sequence[Tensor],
-        data: Sequence[Tensor],
-        backend: str,
-        has_zeros: bool,
+        self, vector: Tensor, terms: Sequence[Tensor], data: Sequence[Tensor], backend: str
     ) -> None:
-        self.vector, self.data, self.backend = vector, data, backend
-        self.terms = with_level_zeros(stabilised(terms), vector) if has_zeros else stabilised(terms)
+        self.vector, self.terms, self.data, self.backend = vector, terms, data, backend
         self.total = sum(term.sum() for term in self.terms)
 
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
@@ -88,6 +80,12 @@ class Derivatives:
         return self.compile([], [term.ravel() for term in self.terms])
 
     @cached_property
+    def weighted(self) -> Compiled:
+        """The gradient of the rows' weighted sum."""
+        weights, rows = pt.dvector(), pt.concatenate([term.ravel() for term in self.terms])
+        return self.compile([weights], [gradient_of((weights * rows).sum(), self.vector)])
+
+    @cached_property
     def subset(self) -> Compiled | None:
         """The log-likelihood of chosen rows, with its gradient."""
         if self.gradient is None:
@@ -131,9 +129,9 @@ def compile_slopes(
 
 
 class Marginal(Objective):
-    """The log-likelihood of the parameters alone. `passes` over the data give its gradient."""
+    """The log-likelihood of the parameters alone. `work` is that of a gradient, in cells."""
 
-    passes = 1
+    work: float
 
     def point(self, x: Array) -> Array | None:
         """Return `x`, followed by the mode of any random effects; None if they have none."""
@@ -147,6 +145,7 @@ class Joint(Marginal):
         self, derivatives: Derivatives, data: list[Array], space: Space, cells: int
     ) -> None:
         self.derivatives, self.data, self.space, self.cells = derivatives, data, space, cells
+        self.work = cells + CALL
         self._bound: dict[Compiled, Callable[..., list[Array]]] = {}
 
     def run(self, function: Compiled, *arguments: Any) -> list[Array]:
@@ -168,7 +167,7 @@ class Joint(Marginal):
         function = self.derivatives.value
         try:
             return float(self.run(function, x)[0])
-        except _IMPOSSIBLE:
+        except IMPOSSIBLE:
             return -np.inf
 
     def exact_gradient(self, x: Array) -> tuple[float, Array] | None:

@@ -42,7 +42,7 @@ class Interpreter:
         for node in nodes:
             node.op.prepare_node(node, None, None, "py")
             first, count = slot[node.outputs[0]], len(node.outputs)
-            step = (not checked and count == 1 and _direct(node)) or partial(_performed, node)
+            step = (not checked and count == 1 and _direct(node)) or partial(performed, node)
             spent = {v for v in node.inputs if last_use[v] is node and v not in graph.outputs}
             self._steps.append(
                 (
@@ -80,7 +80,7 @@ def _is_fresh(variable: Any) -> bool:
     return node is not None and not node.op.view_map and not is_fill
 
 
-def _performed(node: Apply, *inputs: Any) -> Any:
+def performed(node: Apply, *inputs: Any) -> Any:
     """Let an operation compute itself. It expects arrays where NumPy may have made scalars."""
     pairs = zip(inputs, node.inputs, strict=True)
     storage: list[list[Any]] = [[None] for _ in node.outputs]

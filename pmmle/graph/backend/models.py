@@ -1,13 +1,21 @@
 """Private copies of the user's model, which later edits cannot reach."""
 
 import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.initial_point import make_initial_point_expression
-from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph, model_potential
+from pymc.model.fgraph import (
+    fgraph_from_model,
+    model_deterministic,
+    model_free_rv,
+    model_from_fgraph,
+    model_potential,
+)
 from pymc.pytensorf import toposort_replace
 from pytensor.graph.basic import Constant
 
@@ -16,7 +24,7 @@ from pmmle.core.errors import InputError
 from pmmle.graph.backend.assertions import unchecked
 from pmmle.graph.backend.compiling import model_function, without_c
 from pmmle.graph.backend.dims import startable_transforms
-from pmmle.graph.backend.tensors import Tensor, is_shared_data
+from pmmle.graph.backend.tensors import Tensor, default_transform, is_shared_data
 
 
 def resolve_model(model: Any) -> pm.Model:
@@ -28,8 +36,7 @@ def resolve_model(model: Any) -> pm.Model:
     if not isinstance(model, pm.Model):
         raise InputError(
             f"Expected a pm.Model, but got {type(model).__name__!r}. With a family, data goes "
-            "second: pmmle.fit(pmmle.Normal(), data). For Bambi, call model.build() and pass "
-            "model.backend.model."
+            "second: pmmle.fit(pmmle.Normal(), data)."
         )
     return model.root
 
@@ -44,14 +51,26 @@ def graph_of(model: pm.Model) -> tuple[Any, dict[Tensor, Tensor]]:
     return graph, copies
 
 
-def model_of(graph: Any, original: pm.Model) -> pm.Model:
-    """Turn a graph back into a model, whose variables keep the order they had in `original`."""
+def model_of(graph: Any, original: pm.Model, beside: Mapping[str, str] = {}) -> pm.Model:
+    """Turn a graph back into a model, whose variables keep the order they had in `original`.
+
+    `beside` gives new variables the places of old ones.
+    """
     model = model_from_fgraph(graph, mutate_fgraph=True)
     listed = original.basic_RVs + original.deterministics + original.potentials
     place = {variable.name: index for index, variable in enumerate(listed)}
+    place |= {new: place[old] for new, old in beside.items()}
     for variables in model.free_RVs, model.observed_RVs, model.deterministics, model.potentials:
         variables.sort(key=lambda variable: place.get(variable.name, len(place)))
     return model
+
+
+def with_starts_of(original: pm.Model, copy: pm.Model) -> pm.Model:
+    """Give a copy's free variables the initial values that they have in the original."""
+    starts = {rv.name: value for rv, value in original.rvs_to_initial_values.items()}
+    for rv in copy.free_RVs:
+        copy.set_initval(rv, starts.get(rv.name))
+    return copy
 
 
 def add_potential(graph: Any, term: Tensor, name: str) -> None:
@@ -59,13 +78,42 @@ def add_potential(graph: Any, term: Tensor, name: str) -> None:
     graph.add_output(model_potential(term, name), import_missing=True)
 
 
-def free_variable(old: Tensor, prior: Tensor, transform: Any) -> Tensor:
-    """Return a free variable for a model's graph, with the name and dims of an `old` one."""
-    value = prior.type(old.name)
+def free_variable(old: Tensor, prior: Tensor, transform: Any, name: str | None = None) -> Tensor:
+    """Return a free variable for a model's graph, with the dims and name of an `old` one."""
+    return _free(name or old.name, prior, transform, old.owner.op.dims)
+
+
+def _free(name: str, prior: Tensor, transform: Any, dims: Sequence[Any] = ()) -> Tensor:
+    value = prior.type(name)
     if transform is not None:
-        value = transform.forward(prior, *prior.owner.inputs).type(f"{old.name}_{transform.name}__")
+        value = transform.forward(prior, *prior.owner.inputs).type(f"{name}_{transform.name}__")
         value.tag.transform = transform
-    return model_free_rv(prior, value, transform, old.name, *old.owner.op.dims)
+    return model_free_rv(prior, value, transform, name, *dims)
+
+
+def distribution_in(variable: Tensor) -> Tensor:
+    """Return the distribution of a free variable of a model's graph."""
+    return variable.owner.inputs[0]
+
+
+def replace_by_parts(
+    graph: Any, old: Tensor, names: Sequence[str], build: Callable[..., Tensor]
+) -> None:
+    """Make a free variable a ``Deterministic`` of new ones.
+
+    `build` gets its distribution, and for each name a function from a distribution to a variable.
+    """
+
+    def named(name: str, prior: Tensor) -> Tensor:
+        graph.add_output(new := _free(name, prior, default_transform(prior)), import_missing=True)
+        return new
+
+    whole = old.type.filter_variable(
+        build(distribution_in(old), *(partial(named, n) for n in names))
+    )
+    graph.remove_output(graph.outputs.index(old))
+    graph.replace(old, whole, import_missing=True)
+    graph.add_output(model_deterministic(whole, old.name, *old.owner.op.dims), import_missing=True)
 
 
 def replace_in(graph: Any, pairs: list[tuple[Tensor, Tensor]]) -> None:
@@ -85,9 +133,7 @@ def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
     ]
     graph.replace_all([(v, v.type.make_constant(v.get_value(), v.name)) for v in shared])
     copy = model_of(graph, model)
-    for rv, value in model.rvs_to_initial_values.items() if initvals else ():
-        copy.set_initval(copy[rv.name], value)
-    return copy
+    return with_starts_of(model, copy) if initvals else copy
 
 
 def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:

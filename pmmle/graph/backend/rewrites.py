@@ -21,6 +21,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting import basic, blockwise, shape, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax
 from pytensor.tensor.subtensor import IncSubtensor
 
 from pmmle.graph.backend.tensors import Tensor
@@ -32,6 +33,11 @@ def _is_static(variable: Tensor) -> bool:
 
 def _inline(graph: Any, node: Any) -> Any:
     return inline_ofg_node(node)
+
+
+def _inline_but_softmax(graph: Any, node: Any) -> Any:
+    is_kept = isinstance(node.op, Softmax | LogSoftmax | LogSumExp | LogAddExp)
+    return None if is_kept else inline_ofg_node(node)
 
 
 def _static_shape(graph: Any, node: Any) -> Any:
@@ -136,11 +142,10 @@ def _add_to_slices(graph: Any, node: Any) -> Any:
     return [stacked(whole, part, *(end.squeeze() for end in ends))]
 
 
-_REWRITES = in2out(
+_REWRITES = (
     node_rewriter([Blockwise])(_add_to_slices),
     node_rewriter([Blockwise])(_choose_by_switch),
     node_rewriter([Blockwise])(_one_product),
-    node_rewriter([OpFromGraph])(_inline),
     node_rewriter([Shape, Shape_i])(_static_shape),
     node_rewriter([Elemwise])(_static_fill),
     node_rewriter([Elemwise])(_neutral),
@@ -155,14 +160,17 @@ _REWRITES = in2out(
     shape.local_useless_reshape,
     subtensor.local_blockwise_of_subtensor,
     subtensor.local_blockwise_inc_subtensor,
-    ignore_newtrees=False,
 )
+_TIDYING = {
+    keep_softmax: in2out(node_rewriter([OpFromGraph])(inline), *_REWRITES, ignore_newtrees=False)
+    for keep_softmax, inline in ((False, _inline), (True, _inline_but_softmax))
+}
 
 
-def tidy(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Return an equal graph with less for NumPy to do."""
+def tidy(outputs: Sequence[Tensor], keep_softmax: bool = False) -> list[Tensor]:
+    """Return an equal graph with less for NumPy to do. A softmax and its kin may stay whole."""
     graph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
-    _REWRITES.rewrite(graph)
+    _TIDYING[keep_softmax].rewrite(graph)
     return list(graph.outputs)
 
 

@@ -1,20 +1,24 @@
 """Helpers on PyTensor's variables that every part of the graph work uses."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.transforms import _default_transform
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile import SharedVariable
+from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType, as_xtensor
+from pytensor.xtensor.vectorization import XRV
 
 from pmmle.core.arrays import Array
 
@@ -29,6 +33,8 @@ REARRANGING = frozenset(
     }
 )
 
+_RANDOM = (RandomVariable, SymbolicRandomVariable, XRV)
+
 COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
 
 
@@ -40,22 +46,35 @@ def depends_on(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
 
 def reads(tensors: Iterable[Tensor], sources: Iterable[Tensor]) -> bool:
     """Say whether any of `tensors` depends on the values, not just the shapes, of `sources`."""
-    return bool(_nearest(tensors, set(sources)))
+    return bool(sources_of(tensors, set(sources)))
 
 
-def _nearest(tensors: Iterable[Tensor], sources: set[Tensor]) -> set[Tensor]:
+def sources_of(tensors: Iterable[Tensor], sources: Collection[Tensor]) -> set[Tensor]:
+    """Return the nearest of `sources` whose values, not just shapes, `tensors` depend on."""
+
     def inputs(variable: Tensor) -> list[Tensor]:
         node = variable.owner
         ends = node is None or variable in sources or isinstance(node.op, Shape | Shape_i)
         return [] if ends else node.inputs
 
-    return sources.intersection(walk(tensors, inputs))
+    return {variable for variable in walk(tensors, inputs) if variable in sources}
 
 
 def distribution_name(rv: Tensor) -> str | None:
     """Return PyTensor's name for a random variable's distribution, such as ``"normal"``."""
     op = rv.owner.op
     return getattr(getattr(op, "core_op", op), "name", None)
+
+
+def arguments_of(rv: Tensor) -> list[Tensor]:
+    """List the arrays that set a variable's distribution, and any that it mixes or censors."""
+    found = []
+    for each in rv.owner.inputs:
+        if each.owner and isinstance(each.owner.op, _RANDOM) and each.name is None:
+            found += arguments_of(each)
+        elif isinstance(each.type, pt.TensorType | XTensorType):
+            found.append(each)
+    return found
 
 
 def uncensored(rv: Tensor) -> Tensor:
@@ -101,7 +120,7 @@ def operation_name(variable: Tensor) -> str:
 
 def parents_of(model: pm.Model, tensors: Iterable[Tensor]) -> set[Tensor]:
     """Return the nearest random variables whose values, not just shapes, `tensors` depend on."""
-    return _nearest(tensors, set(model.basic_RVs))
+    return sources_of(tensors, set(model.basic_RVs))
 
 
 def is_constant(model: pm.Model, rv: Tensor) -> bool:
@@ -148,3 +167,10 @@ def default_transform(rv: Tensor) -> Any:
 def is_elementwise(variable: Tensor) -> bool:
     """Say whether each element of a result comes from the same elements of its inputs."""
     return isinstance(variable.owner.op, Elemwise)
+
+
+def frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Replace shared data by constants, which no later ``set_value`` can reach."""
+    shared = filter(is_shared_data, ancestors(outputs))
+    constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
+    return list(graph_replace(list(outputs), constants, strict=False))

@@ -62,7 +62,7 @@ def solve_upper(a: Array, b: Array) -> Array:
     return solve_lower(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :]
 
 
-_VECTORISED = {
+VECTORISED = {
     ps.Softplus: (f"{__name__}.softplus", 1, 1),
     ps.Log1mexp: (f"{__name__}.log1mexp", 1, 1),
     ps.TriGamma: (f"{__name__}.trigamma", 1, 1),
@@ -75,7 +75,7 @@ _SOLVERS = (f"{__name__}.solve_upper", 2, 1), (f"{__name__}.solve_lower", 2, 1)
 
 @node_rewriter([Elemwise])  # type: ignore[untyped-decorator]
 def _vectorise(graph: Any, node: Any) -> Any:
-    spec = _VECTORISED.get(type(node.op.scalar_op))
+    spec = VECTORISED.get(type(node.op.scalar_op))
     if spec is None or node.op.nfunc_spec == spec:
         return None
     return Elemwise(node.op.scalar_op, nfunc_spec=spec).make_node(*node.inputs).outputs

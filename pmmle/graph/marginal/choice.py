@@ -11,13 +11,13 @@ from pmmle.graph.backend.tensors import Tensor
 from pmmle.graph.marginal.change_point import ChangePoint
 from pmmle.graph.marginal.enumeration import Enumeration
 from pmmle.graph.marginal.integrator import Group, Integrator
-from pmmle.graph.marginal.laplace import Laplace
+from pmmle.graph.marginal.random_effects import RandomEffects
 from pmmle.graph.marginal.ranges import ranges_of
 from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms, uses
 
 #: In order of preference. The first that applies to a group of variables removes it.
-INTEGRATORS: tuple[type[Integrator], ...] = (ChangePoint, Enumeration, Laplace)
+INTEGRATORS: tuple[type[Integrator], ...] = (ChangePoint, Enumeration, RandomEffects)
 
 
 def integrators_for(density: Terms, roles: Roles, point: Values) -> list[Integrator]:

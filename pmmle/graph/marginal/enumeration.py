@@ -19,10 +19,10 @@ from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import FitError, InputError, listing
 from pmmle.core.variables import Labelled, value_dim
 from pmmle.graph.backend.compiling import without_c
+from pmmle.graph.backend.dependence import owners
 from pmmle.graph.backend.derivatives import Marginal
 from pmmle.graph.backend.rewrites import tidy
 from pmmle.graph.backend.tensors import Tensor
-from pmmle.graph.marginal.dependence import owners
 from pmmle.graph.marginal.integrator import AtEstimates, Group, Integrator
 from pmmle.graph.reading.labels import describe
 from pmmle.graph.reading.roles import Roles
@@ -106,7 +106,7 @@ class Enumeration(Integrator):
             density, group.terms, states, assignments, groups, table, rest, prod(lengths) * n_rows
         )
 
-    def method(self) -> str:
+    def method(self, marginal: Marginal) -> str:
         return "Summed out exactly: {}."
 
     def estimates(self, at: AtEstimates, roles: Roles) -> Labelled:

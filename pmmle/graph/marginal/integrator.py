@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.variables import Labelled
-from pmmle.graph.backend.derivatives import Joint, Marginal
+from pmmle.graph.backend.derivatives import Marginal
 from pmmle.graph.backend.tensors import Tensor
 from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
@@ -26,8 +26,7 @@ class Integrator(ABC):
         The variables that it removes, and the log densities in place of which it gives `terms`.
     cells : int
         The size of its largest arrays.
-    inner : tensor, optional
-        A vector that its terms take beside the parameters, and that `marginal` removes.
+
     """
 
     density: Terms
@@ -35,7 +34,6 @@ class Integrator(ABC):
     replaces: list[str]
     terms: list[Tensor]
     cells: int = 0
-    inner: Tensor | None = None
 
     @classmethod
     @abstractmethod
@@ -45,16 +43,8 @@ class Integrator(ABC):
         `point` has every free variable in general position, so that no dependence is missed.
         """
 
-    def expressed(self, graphs: Sequence[Tensor]) -> list[Tensor]:
-        """Put the `inner` vector in place of the variables that it stands for."""
-        return list(graphs)
-
-    def marginal(self, joint: Joint, generic: Array) -> Marginal | None:
-        """Return the log-likelihood with `inner` removed, given parameters in general position."""
-        return None
-
     @abstractmethod
-    def method(self) -> str:
+    def method(self, marginal: Marginal) -> str:
         """Say how the variables were removed, in a sentence with ``{}`` for their names."""
 
     @abstractmethod

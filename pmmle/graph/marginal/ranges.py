@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.graph.backend.compiling import without_c
+from pmmle.graph.backend.dependence import owners
 from pmmle.graph.backend.rewrites import is_filled_with, rewritten, tidy
 from pmmle.graph.backend.tensors import (
     COMPARISONS,
@@ -23,7 +24,6 @@ from pmmle.graph.backend.tensors import (
     operation_name,
     reads,
 )
-from pmmle.graph.marginal.dependence import owners
 from pmmle.graph.reading.terms import Terms
 
 # Stands for a density's own minus infinity, to tell it from a probability that rounded to 0.

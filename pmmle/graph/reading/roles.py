@@ -12,6 +12,7 @@ from pmmle.core.arrays import Values
 from pmmle.core.errors import InputError, listing
 from pmmle.graph.backend.tensors import Tensor, is_discrete, parents_of
 from pmmle.graph.reading.integers import sets_a_size
+from pmmle.graph.reading.noncentred import Lookalikes
 from pmmle.graph.reading.supports import Supports
 
 
@@ -42,6 +43,7 @@ class Roles:
 
 def assign_roles(
     model: pm.Model,
+    start: Values,
     support_of: Supports,
     latent: Iterable[Any] | None = None,
     drop: Iterable[Any] | None = None,
@@ -67,6 +69,13 @@ def assign_roles(
     if latent is None:
         hyper = {rv for rv in free if rv not in seen and rv not in hidden}
         hidden |= {rv for rv in free if (parents[rv] - bounds[rv]) & hyper}
+        counted = [*model.observed_RVs, *potentials, *(rv for rv in free if rv in hidden)]
+        lookalikes = Lookalikes(model, counted, hidden, start, support_of)
+        hidden.update(lookalikes.non_centred(vectors := lookalikes.vectors(fixed)))
+        named = (
+            rv for rv in free if rv in hidden and not (is_discrete(rv) or is_imputed(model, rv))
+        )
+        lookalikes.refuse_if_by_row(vectors, [rv.name for rv in named])
     else:
         hidden |= {model[name] for name in names_in(latent, "latent", [rv.name for rv in free])}
     for rv in hidden:

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob import conditional_logp
-from pytensor.graph import ancestors, graph_replace
+from pytensor.graph import graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
@@ -17,9 +17,9 @@ from pmmle.graph.backend.precision import wide_dtype
 from pmmle.graph.backend.tensors import (
     Tensor,
     depends_on,
+    frozen,
     is_discrete,
     is_random,
-    is_shared_data,
     like,
     operation_name,
     parents_of,
@@ -57,7 +57,7 @@ class Terms:
         """Express graphs of the model's random variables in `free` and `data`."""
         inputs = self.free | self.data
         values = {self.model[name]: like(self.model[name], v) for name, v in inputs.items()}
-        return lowered(_frozen(graph_replace([plain(v) for v in outputs], values, strict=False)))
+        return lowered(frozen(graph_replace([plain(v) for v in outputs], values, strict=False)))
 
     def function(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], point: Values
@@ -94,7 +94,7 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     paired = [rv for rv in roles.idle if set(rv.owner.outputs) & set(roles.observed)]
     valued = roles.observed + roles.discrete + roles.continuous + paired
     given = {rv: like(rv, free[rv.name]) for rv in roles.parameters}
-    rvs = dict(zip(valued, _frozen(graph_replace(valued, given, strict=False)), strict=True))
+    rvs = dict(zip(valued, frozen(graph_replace(valued, given, strict=False)), strict=True))
     values = {rvs[rv]: like(rvs[rv], inputs[rv.name]) for rv in valued}
     try:
         logps = conditional_logp(values, warn_rvs=False)
@@ -104,7 +104,7 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     names = [rv.name for rv in valued if rv not in paired]
     owners = [rvs[model[name]] for name in names]
     # A CustomDist's log density may bring in shared data of its own.
-    terms = lowered(_frozen([normalised(rv, plain(logps[values[rv]])) for rv in owners]))
+    terms = lowered(frozen([normalised(rv, plain(logps[values[rv]])) for rv in owners]))
     density = Terms(
         model,
         free,
@@ -141,7 +141,7 @@ def _observed_values(model: pm.Model) -> Values:
         graph = plain(model.rvs_to_values[rv])
         if operation_name(rv) == "MinibatchRandomVariable" or is_random(graph):
             raise InputError(f"{rv.name!r} sees minibatches. Give it all the data instead.")
-        [graph] = lowered(_frozen([graph]))
+        [graph] = lowered(frozen([graph]))
         values[rv.name] = np.array(evaluate([graph], {})[0])
         if is_discrete(rv):
             _check_whole(rv.name, graph)
@@ -160,13 +160,6 @@ def _check_whole(name: str, graph: Tensor) -> None:
             f"distribution of {name!r} takes no others. Round the data if they are counts, or "
             "use a continuous distribution."
         )
-
-
-def _frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Replace shared data by constants, which no later ``set_value`` can reach."""
-    shared = filter(is_shared_data, ancestors(outputs))
-    constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
-    return list(graph_replace(list(outputs), constants, strict=False))
 
 
 def uses(outputs: Sequence[Tensor], density: Terms, rvs: Sequence[Tensor]) -> bool:

@@ -1,4 +1,4 @@
-"""The rows that each element of a discrete hidden variable reaches."""
+"""The rows that each element of a hidden variable, or each group of them, reaches."""
 
 from collections.abc import Callable
 
