@@ -3,7 +3,16 @@
 import argparse
 from importlib import import_module
 
-TOPICS = ["models", "hidden", "families", "mixtures", "classifiers", "sampling"]
+TOPICS = [
+    "regressions",
+    "mixed",
+    "models",
+    "hidden",
+    "families",
+    "mixtures",
+    "classifiers",
+    "sampling",
+]
 HEADER = "| Work | Peer | pmmle | Peer's time | Ratio | Goal | Check |\n" + "| --- " * 7 + "|"
 
 if __name__ == "__main__":

@@ -293,6 +293,28 @@ class Fit:
         likelihood = require(kept(self._estimate).likelihood, Simulating)
         return likelihood.simulate(self._results.params, generator(random_seed))
 
+    def refit(self, data: Any, *, random_seed: int | None = DEFAULT_SEED) -> Fit:
+        """Fit the same model to other data, with the same options. Nothing is compiled again.
+
+        Parameters
+        ----------
+        data : dict or table
+            What `simulate` returns. For a PyMC model, new values by the names of observed
+            variables and ``pm.Data``; the others keep theirs. New shapes take a new compilation.
+            For a family, a table with the same columns and levels.
+        random_seed : int or None
+            As in `pmmle.fit`.
+
+        Returns
+        -------
+        Fit
+        """
+        estimate = kept(self._estimate)
+        found = require(estimate.likelihood, Simulating).refit(
+            data, generator(random_seed), estimate.runner
+        )
+        return fit_of(Estimate(*found, estimate.runner))
+
     def logpdf(self, data: Any) -> Array:
         """Return the fitted log density of each new row (family fits)."""
         densities: Array = self._predictor().logpdf(self._results.params, data)

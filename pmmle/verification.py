@@ -20,6 +20,7 @@ from pmmle.core.variables import Variable
 from pmmle.fitting import fit
 from pmmle.graph.backend.compiling import quickly
 from pmmle.graph.flat_priors import flat
+from pmmle.graph.solving import FittedModel
 from pmmle.inference.elements import Elements, find_element, select
 from pmmle.inference.estimate import Estimate
 from pmmle.mixtures.matching import best_order
@@ -127,7 +128,8 @@ def _rows(estimate: Estimate, chosen: Elements, claims: Claims, textbook: Values
 
 def _find_map(estimate: Estimate) -> Values:
     """Take the textbook route. It finds nothing where PyMC's optimiser breaks down."""
-    likelihood: Any = estimate.likelihood
+    assert isinstance(estimate.likelihood, FittedModel)
+    likelihood = estimate.likelihood.on_own_model()
     model = flat(likelihood.model, latent=likelihood.program.roles.hidden, drop=likelihood.dropped)
     with quickly(), warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -53,7 +53,7 @@ def test_the_status_says_whether_the_formula_holds(name, status, capsys):
     [
         (None, "there is no file bad.py"),
         ("x = 1", "defines no `model`"),
-        ("model = 'normal'", "must be a pm.Model, not a str"),
+        ("model = 'normal'", "must be a pm.Model or a bambi.Model, not a str"),
         ("x = 1\nprint(y)", "line 2: NameError"),
         ("def f(:", "SyntaxError"),
         ("raise SystemExit(0)", "SystemExit"),

@@ -71,7 +71,7 @@ def test_a_fit_keeps_its_executor_when_it_is_copied():
             return super().submit(job, item)
 
     with Counting(1) as executor:
-        fit = pmmle.fit(pmmle.Normal(), X, executor=executor)
+        fit = pmmle.fit(pmmle.Gamma(), np.exp(X), executor=executor)
         copies(fit)
         fit.confint()
     assert len(jobs) == 2

@@ -41,7 +41,7 @@ class ModelSubject(Subject):
                 "priors, write them into the model."
             )
         assert isinstance(estimate.likelihood, FittedModel)
-        self.likelihood = estimate.likelihood
+        self.likelihood = estimate.likelihood.on_own_model()
         self._roles = self.likelihood.program.roles
         self.parameters = [rv.name for rv in self._roles.parameters]
         self.random_effects = [rv.name for rv in self._roles.continuous]

@@ -21,6 +21,7 @@ from pmmle.cli.outcome import Job, Outcome
 from pmmle.core.errors import FitError, FitWarning, InputError, listing
 from pmmle.core.verdict import OK
 from pmmle.fitting import fit
+from pmmle.graph.from_bambi import is_bambi
 from pmmle.report.comparison.page import fit_trouble
 from pmmle.report.fit_page import sizes
 from pmmle.report.numbers import MISSING, fixed, rounded
@@ -100,8 +101,9 @@ def _load(path: Path) -> dict[str, Any]:
         raise InputError(f"{''.join(lines[-1:])}{type(error).__name__}: {error}") from error
     if "model" not in names:
         raise InputError("it defines no `model`. Write `with pm.Model() as model:` in it.")
-    if not isinstance(names["model"], pm.Model):
-        raise InputError(f"`model` must be a pm.Model, not a {type(names['model']).__name__}.")
+    if not (isinstance(names["model"], pm.Model) or is_bambi(names["model"])):
+        kind = type(names["model"]).__name__
+        raise InputError(f"`model` must be a pm.Model or a bambi.Model, not a {kind}.")
     return names
 
 

@@ -70,6 +70,8 @@ class Objective(ABC):
     space: Space
     #: The relative error of the gradient: rounding, unless it rests on differences.
     gradient_error: float = 1e-11
+    #: Whether a gradient takes so long that every one should count.
+    is_dear: bool = False
 
     @abstractmethod
     def value(self, x: Array) -> float:

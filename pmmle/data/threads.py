@@ -24,6 +24,12 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _pool(count: int, process: int) -> ThreadPoolExecutor:
+    """Return the threads of one process. Starting them takes as long as a pass over a block."""
+    return ThreadPoolExecutor(count, thread_name_prefix="pmmle")
+
+
 @contextmanager
 def own_cores() -> Iterator[None]:
     """Take over BLAS's threads, as many as it was allowed, for `in_threads` to use."""
@@ -33,8 +39,8 @@ def own_cores() -> Iterator[None]:
     try:
         allowed = [library.num_threads for library in _blas().lib_controllers]
         count = min(allowed, default=os.cpu_count() or 1)
-        with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
-            _owner.pool = (os.getpid(), pool) if count > 1 else None
+        with _blas().limit(limits=1):
+            _owner.pool = (os.getpid(), _pool(count, os.getpid())) if count > 1 else None
             yield
     finally:
         _owner.pool = None

@@ -22,7 +22,7 @@ from pmmle.inference.likelihood import Peak
 from pmmle.mixtures.bound import BoundFamily
 from pmmle.mixtures.em.step import EM, estimate, plain_steps
 from pmmle.mixtures.likelihood import Iterative
-from pmmle.mixtures.solving import solve_bound
+from pmmle.mixtures.on_rows import solve_bound
 from pmmle.mixtures.structures import FreeWeights, KnownLabels
 
 # Filling gaps under the posterior ends when a step moves it by less than this, in its own units.

@@ -21,9 +21,9 @@ from pmmle.families.densities.family import Family, column_coords
 from pmmle.families.densities.linear import (
     LinearDensity,
     affine_scorer,
+    binomial_loglik,
     linear_scorer,
     log_factorial,
-    times_log,
     unless_forbidden,
 )
 from pmmle.families.priors.counts import BetaPrior
@@ -136,10 +136,8 @@ class BinomialDensity(LinearDensity):
         ways = log_factorial(self.trials) - log_factorial(yes) - log_factorial(self.trials - yes)
         return np.asarray(ways.sum(axis=1))
 
-    def loglik(self, stats: Totals, params: Values) -> Array:
-        p, failures = params["p"], self._failures(stats)
-        terms = times_log(stats.total, p) + np.where(failures > 0, failures * np.log1p(-p), 0.0)
-        return np.asarray(terms.sum(axis=-1))
+    def _logliks(self, stats: Totals, value: Array) -> Array:
+        return binomial_loglik(stats.total, self._failures(stats), value)
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * self.trials * params["p"] * (1 - params["p"]))

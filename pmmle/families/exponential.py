@@ -55,9 +55,9 @@ class ExponentialDensity(LinearDensity, Paddable[Totals]):
     def scorer(self, params: Values) -> Scorer:
         return linear_scorer(-params["lam"], np.log(params["lam"]))
 
-    def loglik(self, stats: Totals, params: Values) -> Array:
-        decay = np.where(stats.total > 0, params["lam"] * stats.total, 0.0)
-        return np.asarray((times_log(stats.count, params["lam"]) - decay).sum(axis=-1))
+    def _logliks(self, stats: Totals, value: Array) -> Array:
+        decay = np.where(stats.total > 0, value * stats.total, 0.0)
+        return np.asarray(times_log(stats.count, value) - decay)
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(params["lam"] * stats.total)

@@ -208,6 +208,16 @@ class IndependentDensity(Density[Parts]):
             errors |= part.outer(found)
         return errors
 
+    def deviances(self, stats: Parts, params: Values, others: Values) -> Values | None:
+        deviances: Values = {}
+        for part, own in self.by_part(stats):
+            if (
+                found := part.density.deviances(own, part.inner(params), part.inner(others))
+            ) is None:
+                return None
+            deviances |= part.outer(found)
+        return deviances
+
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         drawn = np.empty(like.values.shape)
         for part, own in self._on(like):

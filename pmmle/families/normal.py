@@ -117,6 +117,17 @@ class NormalDensity(Gaussian[Moments]):
     def _spread_error(self, spread: Array, count: Array) -> Array:
         return np.asarray(spread * self.power / np.sqrt(2 * self._gather(count)))
 
+    def deviances(self, stats: Moments, params: Values, others: Values) -> Values | None:
+        if self.spherical:
+            return None
+        sigma, count = self.sigma(params), stats.count
+        squares = ((others["mu"] - params["mu"]) / sigma) ** 2
+        ratios = sigma / self.sigma(others)
+        return {
+            "mu": count * (np.log1p(squares) if self.spread.known is None else squares),
+            self.spread.name: count * (ratios**2 - 1 - 2 * np.log(ratios)),
+        }
+
     def draw(self, params: Values, like: Block, rng: np.random.Generator) -> Array:
         return np.asarray(rng.normal(params["mu"], self.sigma(params), like.values.shape))
 

@@ -58,9 +58,8 @@ class PoissonDensity(LinearDensity):
     def log_constant(self, block: Block) -> Array:
         return -log_factorials(block)
 
-    def loglik(self, stats: Totals, params: Values) -> Array:
-        terms = times_log(stats.total, params["mu"]) - stats.count * params["mu"]
-        return np.asarray(terms.sum(axis=-1))
+    def _logliks(self, stats: Totals, value: Array) -> Array:
+        return np.asarray(times_log(stats.total, value) - stats.count * value)
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * params["mu"])

@@ -19,10 +19,10 @@ from pmmle.graph.backend.models import (
     initial_values,
     model_of,
     replace_in,
-    resolve_model,
     snapshot,
 )
 from pmmle.graph.backend.tensors import Tensor, depends_on, is_constant, is_discrete, like
+from pmmle.graph.from_bambi import pymc_model
 from pmmle.graph.reading.roles import assign_roles
 from pmmle.graph.reading.supports import PriorSupport, supports_in
 from pmmle.graph.reading.walks import has_first_prior, with_flat_first
@@ -75,7 +75,7 @@ def flat(
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the model in context. It is left unchanged.
     latent, drop : list of str, optional
         As in `pmmle.fit`.
@@ -93,7 +93,7 @@ def flat(
     >>> float(pm.logp(pmmle.flat(model)["mu"], 25.0).eval())
     0.0
     """
-    model = snapshot(resolve_model(model))
+    model = snapshot(pymc_model(model)[0])
     start = initial_values(model)
     support_of = supports_in(model, start)
     roles = assign_roles(model, start, support_of, latent, drop)

@@ -38,9 +38,14 @@ _SHIFTING = {"normal", "t", "cauchy", "laplace", "logistic"}
 _CENTRED = "{}_centred"
 
 
+def is_bambi(model: Any) -> bool:
+    """Recognise a ``bambi.Model``, without importing Bambi."""
+    return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
+
+
 def pymc_model(given: Any) -> tuple[pm.Model, list[str]]:
     """Return the PyMC model for what a user gave, and anything that they must know about it."""
-    if "bambi" in sys.modules and isinstance(given, sys.modules["bambi"].Model):
+    if is_bambi(given):
         if not given.built:
             given.build()
         return _uncentred(given.backend), []

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,15 +19,22 @@ from pmmle.core.variables import Labelled, point_estimates
 from pmmle.core.verdict import FIXED, UNIDENTIFIED, Verdict
 from pmmle.data.fingerprint import fingerprint_of_arrays
 from pmmle.graph.analysis.bounds import binding_bounds
+from pmmle.graph.analysis.doubtful_roles import role_cautions
+from pmmle.graph.analysis.fixed_part import fixed_part
 from pmmle.graph.analysis.plan import Plan
 from pmmle.graph.backend.compiling import Compiled
-from pmmle.graph.backend.derivatives import Marginal
+from pmmle.graph.backend.derivatives import IMPOSSIBLE, Marginal
 from pmmle.graph.backend.models import central_values
+from pmmle.graph.changes import UNCHANGED, Changes
 from pmmle.graph.hidden_values import HiddenValues
+from pmmle.graph.integrals.by_rows import ByRows
 from pmmle.graph.integrals.mode import Modes
-from pmmle.graph.integrals.rule import Rule
+from pmmle.graph.integrals.rule import Integral, Rule
 from pmmle.graph.marginal.integrator import AtEstimates
 from pmmle.graph.marginal.restricted import Restricted, not_linear
+from pmmle.graph.predictors.expression import NoStructureError
+from pmmle.graph.predictors.reading import read_structure
+from pmmle.graph.predictors.regression import Regression
 from pmmle.graph.reading.labels import describe
 from pmmle.graph.reading.roles import is_imputed
 from pmmle.inference.examination import examine
@@ -34,37 +42,72 @@ from pmmle.inference.likelihood import Peak, WithRows
 from pmmle.mixtures.degeneracy import spike_caution
 from pmmle.optimise.differences import difference_gradient, difference_slopes
 from pmmle.optimise.maximiser import Effort
-from pmmle.optimise.tolerances import CLOSE, SATURATED
+from pmmle.optimise.tolerances import CLOSE, CLOSE_IF_DEAR, SATURATED
+
+# A search on a sample takes so many rows, if these are no more than that share of them all.
+_SAMPLE_ROWS, _ROWS_PER_PARAMETER, _LARGEST_SHARE = 2000, 150, 0.25
+
+
+# From this many rows on, a climb spares every gradient that it can.
+_MANY_ROWS = 20_000
+
+
+class Sample[L](NamedTuple):
+    """The likelihood of a `share` of the rows."""
+
+    likelihood: L
+    share: float
 
 
 class ModelLikelihood(WithRows):
-    """A compiled model together with observed values: the user's, or simulated ones."""
+    """A compiled model together with data: its own, or with `changes` to them."""
 
     title = "PyMC model"
 
     def __init__(
-        self, plan: Plan, observed: Values | None = None, n_obs: float | None = None
+        self, plan: Plan, changes: Changes = UNCHANGED, n_obs: float | None = None
     ) -> None:
         self.plan, self.program = plan, (program := plan.program)
-        self.observed = program.density.observed if observed is None else observed
+        self.changes, self.density = changes, changes.applied_to(program.density)
+        self.observed = self.density.observed
         self.model, self.fixed, self.dropped = program.model, program.fixed, program.dropped
         self.space, self.variables = program.parameters.space, program.variables
         self.n_obs = program.n_obs if n_obs is None else n_obs
         self.hidden = tuple(program.walks.get(rv.name, rv.name) for rv in program.roles.hidden)
         self.potentials = tuple(potential.name for potential in program.roles.potentials)
-        self.joint, effects = program.joint(self.observed), program.effects
+        self.joint, effects = program.joint(self.density), program.effects
         self.integral = (
             effects.integral(self.joint, program.graph, program.generic) if effects else None
         )
-        self.marginal: Marginal = self.integral or self.joint
+        self.marginal: Marginal = self.integral or self._regression() or self.joint
         if program.options.reml:
-            self.marginal, self.restriction = self._restricted(), plan.fixed_part.signature
-        is_exact = self.integral or program.derivatives.gradient
+            self.marginal = restricted = self._restricted()
+            self.restriction, self.title = restricted.fixed.signature, "PyMC model, by REML"
+        is_exact = self.marginal is not self.joint or program.derivatives.gradient
         self.gradient_error = self.marginal.gradient_error if is_exact else 1e-6
 
     @quietly
+    def _regression(self) -> Regression | None:
+        """Read the linear predictors, unless most of the work lies in their coefficients."""
+        program = self.program
+        if program.backend != "python" or not self.space.size:
+            return None
+        with suppress(NoStructureError, *IMPOSSIBLE):
+            on_data = program.graph.on(self.joint.data, [program.generic])
+            structure = read_structure(on_data)
+            if structure.rows and structure.extent <= max(program.cells / 4, 4 * self.space.size):
+                regression = Regression(structure, self.joint)
+                return (
+                    regression
+                    if on_data.agrees_with(lambda: regression.value(program.generic))
+                    else None
+                )
+        return None
+
+    @quietly
     def _restricted(self) -> Restricted:
-        fixed, rows = self.plan.fixed_part, np.concatenate([*map(np.ravel, self.observed.values())])
+        fixed = fixed_part(self.program, self.density)
+        rows = np.concatenate([*map(np.ravel, self.observed.values())])
         restricted = Restricted(self.marginal, fixed, float(np.sqrt(len(rows)) * rows.std()) or 1.0)
         if self.integral and not self.integral.density.is_quadratic:
             raise not_linear("its random effects are not normal, or do not enter linearly")
@@ -76,10 +119,44 @@ class ModelLikelihood(WithRows):
         """Return the likelihood with another rule for the integral over its random effects."""
         if self.integral is None or rule is self.integral.rule:
             return self
+        return self._with(self.integral.under(rule))
+
+    def _with(self, marginal: Marginal) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        other.marginal = other.integral = self.integral.under(rule)
+        vars(other).update(vars(self), marginal=marginal)
+        other.integral = marginal if isinstance(marginal, Integral) else None
         return other
+
+    def sample(self) -> Sample[Self] | None:
+        """Return the likelihood of a random few of many rows, which peaks near this one."""
+        rng, marginal = np.random.default_rng(0), self.marginal
+        rows = max(_SAMPLE_ROWS, _ROWS_PER_PARAMETER * self.space.size)
+        if self.program.cells * _LARGEST_SHARE < rows:
+            return None
+        if isinstance(marginal, Regression) and rows < _LARGEST_SHARE * marginal.count:
+            # A set of few rows, such as a constraint, stays whole.
+            sizes = np.array([each.count for each in marginal.structure.rows])
+            chosen = np.union1d(
+                rng.choice(marginal.count, rows, replace=False),
+                np.repeat(sizes.cumsum() - 1, sizes == 1),
+            )
+            small: Marginal = marginal.of_rows(chosen)
+            share = rows / marginal.count
+        elif isinstance(marginal, Integral) and not self.plan.components.any:
+            density = marginal.density
+            found = (
+                density.sample(rows, rng)
+                if isinstance(density, ByRows) and not density.whole
+                else None
+            )
+            if not found or found[1] > _LARGEST_SHARE:
+                return None
+            small, share = Integral(Modes(found[0]), self.space), found[1]
+        else:
+            return None
+        other = self._with(small)
+        other.size_of_data = self.size_of_data * share
+        return Sample(other, share)
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -148,11 +225,8 @@ class ModelLikelihood(WithRows):
         return self.joint.run(self.program.derivatives.rows, x)
 
     def cancellation(self, x: Array) -> float:
-        if (function := self.program.derivatives.log_gammas) is None:
-            return 0.0
-        point = self.marginal.point(x)
-        [largest] = [np.inf] if point is None else self.joint.run(function, point)
-        return float(EPS * self.size_of_data * np.nan_to_num(largest, nan=np.inf))
+        largest = np.nan_to_num(self.marginal.largest_log_gamma(x), nan=np.inf)
+        return float(EPS * self.size_of_data * largest)
 
     def is_edge_of_data(self, beyond: Array) -> bool:
         if self.program.random_effects:
@@ -268,7 +342,7 @@ class ModelLikelihood(WithRows):
         components = self.plan.components
         return list(components.spikes(self.joint, self.joint_point(x))) if components.any else []
 
-    @property
+    @cached_property
     def size_of_data(self) -> float:
         """The rows or the log densities, whichever are more."""
         return float(np.fmax(self.program.n_terms, self.n_obs))
@@ -278,16 +352,27 @@ class ModelLikelihood(WithRows):
         """The work of one evaluation, in cells."""
         return self.marginal.work + self.space.size**2
 
-    @cached_property
+    @property
+    def is_dear(self) -> bool:  # type: ignore[override]
+        return self.marginal is not self.joint and self.size_of_data > _MANY_ROWS
+
+    @property
     def effort(self) -> Effort:
         """How to climb this likelihood, by the cost of its Hessian."""
         size = self.space.size
-        lean = size > 20 or self.program.cells * size > 200_000 or self.program.random_effects > 0
+        is_large = size > 20 or self.program.cells * size > 200_000
+        lean = (
+            size > 200 if isinstance(self.marginal, Regression) else is_large or bool(self.integral)
+        )
         return Effort(
             iterations=60 if size > 200 else 500,
             lean=lean,
             far=not self.plan.has_single_peak,
-            close=100 * CLOSE * self.size_of_data if lean else CLOSE,
+            close=CLOSE_IF_DEAR
+            if self.is_dear
+            else 100 * CLOSE * self.size_of_data
+            if lean or is_large
+            else CLOSE,
         )
 
     def fingerprint(self) -> Fingerprint:
@@ -310,10 +395,13 @@ class ModelLikelihood(WithRows):
         return Verdict(status, converged=True)
 
     def cautions(self, peak: Peak, verdict: Verdict) -> list[str]:
-        cautions = list(self.program.options.cautions)
+        cautions = [*self.program.options.cautions, *role_cautions(self.program, verdict.status)]
         for spikes in self.spikes(self.x_of(peak)) if peak.loglik < np.inf else ():
             cautions += spike_caution(*spikes)
-        return [*cautions, *islice(binding_bounds(self.program, peak.params, verdict.status), 3)]
+        return [
+            *cautions,
+            *islice(binding_bounds(self.program, self.density, peak.params, verdict.status), 3),
+        ]
 
 
 def _whole(values: Array) -> Array:

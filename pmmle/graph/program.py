@@ -24,7 +24,13 @@ from pmmle.graph.backend.compiling import (
     in_double,
     stabilised,
 )
-from pmmle.graph.backend.derivatives import NO_DERIVATIVE, Derivatives, Joint, compile_slopes
+from pmmle.graph.backend.derivatives import (
+    NO_DERIVATIVE,
+    Derivatives,
+    Joint,
+    OnData,
+    compile_slopes,
+)
 from pmmle.graph.backend.models import initial_values
 from pmmle.graph.backend.tensors import (
     Tensor,
@@ -39,10 +45,13 @@ from pmmle.graph.reading.parameters import parameters_of
 from pmmle.graph.reading.roles import assign_roles
 from pmmle.graph.reading.rows import count_rows
 from pmmle.graph.reading.supports import supports_in
-from pmmle.graph.reading.terms import terms_of, uses
+from pmmle.graph.reading.terms import Terms, terms_of, uses
 from pmmle.graph.reading.walks import STEPS, has_first_prior, with_first_values
 from pmmle.graph.simulation import Simulator
 from pmmle.optimise.curvature import MOST_COORDINATES
+
+# Arrays up to this size are computed at the start, which shows any fault in the model at once.
+_SMALL = 100_000
 
 
 class Options(NamedTuple):
@@ -67,6 +76,8 @@ class Program:
     def __init__(self, model: pm.Model, options: Options) -> None:
         self._recipe, self.options = (uuid.uuid4().hex, (model, options)), options
         fixed, latent, drop, backend = options[:4]
+        #: The model before any change to its walks.
+        self.given_model = model
         self.start = initial_values(model)
         #: By the name of a walk's steps, that of the walk.
         self.walks: dict[str, str] = {}
@@ -97,13 +108,13 @@ class Program:
                 f"The model has {self.parameters.space.size:,} parameters, past the limit of "
                 f"{MOST_COORDINATES:,}. If some are random effects, give their spread a prior."
             )
-        self.x, self.data = self.parameters.x, list(density.data.values())
+        self.x, self.data = self.parameters.x, list(density.given)
         self.backend = choose_backend(backend, list(density.terms.values()))
 
         derived = {n: g for n, g in density.derived.items() if not uses([g], density, roles.hidden)}
         counted = [density.terms[variable.name] for variable in roles.observed + roles.potentials]
-        sample = density.at([*counted, *derived.values()], self.start)
-        self.term_shapes = [np.shape(term) for term in sample[: len(counted)]]
+        shapes = self._shapes([*counted, *derived.values()])
+        self.term_shapes = shapes[: len(counted)]
         self.n_obs, self.row_keys = count_rows(density, roles, self.term_shapes, self.start)
         #: The number of log densities, which sets the scale of the log-likelihood.
         self.n_terms = sum(math.prod(shape) for shape in self.term_shapes)
@@ -111,7 +122,7 @@ class Program:
         self.outputs = {name: density.free[name] for name in names} | derived
         self.variables = (
             *map(self._describe_parameter, names),
-            *map(self._describe_derived, derived, map(np.shape, sample[len(counted) :])),
+            *map(self._describe_derived, derived, shapes[len(counted) :]),
         )
         self._elements: dict[str, Compiled | None] = {}
 
@@ -146,6 +157,14 @@ class Program:
     def _pickled(self) -> bytes:
         return bytes(cloudpickle.dumps(self._recipe))
 
+    def _shapes(self, graphs: list[Tensor]) -> list[tuple[int, ...]]:
+        shapes = [graph.type.shape for graph in graphs]
+        #: Whether the shapes hold for any values of the data.
+        self.has_fixed_shapes = not any(None in shape for shape in shapes)
+        if self.has_fixed_shapes and max(map(math.prod, shapes)) > _SMALL:
+            return shapes
+        return [np.shape(values) for values in self.density.at(graphs, self.start)]
+
     def _describe_parameter(self, name: str) -> Variable:
         variable = describe(self.model, name, self.start[name].shape)
         angle = self.parameters.angles.get(name)
@@ -174,9 +193,11 @@ class Program:
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Compiled:
         return Compiled(inputs, outputs, self.data, "python")
 
-    def joint(self, observed: Values) -> Joint:
-        """Bind the log densities to a data set."""
-        return Joint(self.derivatives, list(observed.values()), self.parameters.space, self.cells)
+    def joint(self, density: Terms) -> Joint:
+        """Bind the log densities to the values in `density`, which may be other than their own."""
+        return Joint(
+            self.derivatives, list(density.given.values()), self.parameters.space, self.cells
+        )
 
     @cached_property
     def _terms(self) -> list[Tensor]:
@@ -222,15 +243,19 @@ class Program:
             )
         return point
 
+    @cached_property
+    def _own(self) -> OnData:
+        return OnData(list(self.density.given.values()))
+
     def values_at(self, x: Array) -> Values:
         """Map the flat vector to the parameters and what is derived from them."""
-        values = self.natural.bind(list(self.density.observed.values()))(x)
+        values = self._own.run(self.natural, x)
         return dict(zip(self.outputs, values, strict=True))
 
     def coordinates_of(self, values: Values) -> Array:
         """Map natural values to the flat vector. One on an edge is infinite."""
         arguments = (np.asarray(values[v.name], v.dtype) for v in self.parameters.natural)
-        return self.coordinates.bind(list(self.density.observed.values()))(*arguments)[0]
+        return self._own.run(self.coordinates, *arguments)[0]
 
     @cached_property
     def natural(self) -> Compiled:

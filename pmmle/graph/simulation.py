@@ -10,7 +10,7 @@ from pytensor.graph import graph_replace
 from pmmle.core.arrays import Values, each_draw
 from pmmle.core.errors import InputError, listing
 from pmmle.graph.backend.compiling import model_function
-from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, like, plain
+from pmmle.graph.backend.tensors import Tensor, depends_on, distribution_name, frozen, like, plain
 from pmmle.graph.reading.roles import Roles
 from pmmle.graph.reading.terms import Terms
 
@@ -25,12 +25,13 @@ class Simulator:
                 "it as an observed variable, or use method='profile'."
             )
         self._names = list(density.draws)
-        inputs = [density.free[rv.name] for rv in roles.parameters]
+        inputs = [*(density.free[rv.name] for rv in roles.parameters), *density.inputs.values()]
         self._draw = model_function(inputs, list(density.draws.values()), random=True)
 
-    def __call__(self, params: Values, rng: np.random.Generator) -> Values:
+    def __call__(self, values: Values, rng: np.random.Generator) -> Values:
+        """Draw at the `values` of the parameters and of the known inputs."""
         try:
-            return dict(zip(self._names, self._draw(params, rng), strict=True))
+            return dict(zip(self._names, self._draw(values, rng), strict=True))
         except (NotImplementedError, ValueError, TruncationError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(
@@ -64,10 +65,11 @@ def predictions(density: Terms, sample: Values, rng: np.random.Generator) -> Val
     given = {name: hole for name, hole in density.free.items() if name in sample} | density.data
     inputs = {model[name]: like(model[name], hole) for name, hole in given.items()}
     graphs = graph_replace([plain(model[name]) for name in names], inputs, strict=False)
-    function, drawn = model_function(list(given.values()), graphs, random=True), []
+    holes = [*given.values(), *density.inputs.values()]
+    function, drawn = model_function(holes, frozen(graphs, density.inputs), random=True), []
     for draw in each_draw(sample):
         try:
-            drawn.append(function(draw | density.observed, rng))
+            drawn.append(function(draw | density.observed | density.known, rng))
         except (NotImplementedError, ValueError):
             drawn.append([np.full(density.free[name].type.shape, np.nan) for name in names])
     return dict(zip(names, map(np.array, zip(*drawn, strict=True)), strict=True))

@@ -167,7 +167,12 @@ def _split(objective: Objective, climb: Climb) -> tuple[Array, Array]:
     rest = curvature.directions[:, ~curved]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], axes.shape[1])
     step = reach(x, curvature.scale)
-    behind, ahead = (objective.gradient(x + way * step * axes @ signs)[1] for way in (-1, 1))
+    ahead = objective.gradient(x + step * axes @ signs)[1]
+    behind = (
+        2 * climb.gradient - ahead
+        if objective.is_dear
+        else objective.gradient(x - step * axes @ signs)[1]
+    )
     if np.allclose((behind - ahead) @ axes / (2 * step), signs, atol=0.1):
         return axes, rest
 

@@ -12,7 +12,7 @@ from pmmle.core.arguments import one_of, probability, whole_number
 from pmmle.core.arrays import Array
 from pmmle.core.errors import FitError, InputError, listing, warn
 from pmmle.core.results import Results, kept
-from pmmle.core.verdict import FIXED, OK
+from pmmle.core.verdict import BOUNDARY, FIXED, OK
 from pmmle.inference.bootstrap import replicate_estimates
 from pmmle.inference.elements import Elements, select
 from pmmle.inference.estimate import Estimate
@@ -46,7 +46,15 @@ def confidence_limits(
         free = (status != FIXED) & np.array(is_real, dtype=bool)
         elements = list(itertools.compress(chosen.each(), free))
         if elements and results.verdict.has_finite_top:
-            limits[free] = _profile_limits(kept(estimate), elements, prob)
+            live = kept(estimate)
+            is_determined = np.isin(status[free], [OK, BOUNDARY]).all()
+            if is_determined and (known := live.likelihood.known_limits(live.peak, quantile**2)):
+                found = chosen.pick(
+                    {n: np.moveaxis(v, 0, -1) for n, v in known.items()}, trailing=1
+                )
+                limits[free] = found[free]
+            else:
+                limits[free] = _profile_limits(live, elements, prob)
             if (lost := free & np.isnan(limits).any(axis=1)).any():
                 warn(
                     f"A limit of {listing(itertools.compress(chosen.labels, lost))} is NaN: on the "

@@ -10,6 +10,7 @@ import numpy as np
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
+from pmmle.core.executors import Runner
 from pmmle.core.objective import Objective
 from pmmle.core.results import Fingerprint, Predictor, Start
 from pmmle.core.variables import Labelled, Variable
@@ -113,6 +114,10 @@ class Likelihood(Objective):
         """Return the standard errors where they take no Hessian."""
         return None
 
+    def known_limits(self, peak: Peak, cutoff: float) -> Values | None:
+        """Return the profile limits at a deviance, lower and upper, where they take no climbs."""
+        return None
+
     def known_dimension(self) -> int | None:
         """Return the number of parameters where it takes no rank."""
         return None
@@ -171,6 +176,10 @@ class Simulating(WithRows):
     @abstractmethod
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
         """Search as the fit itself did, or climb from `near`, and keep its order of components."""
+
+    @abstractmethod
+    def refit(self, data: Any, rng: np.random.Generator, runner: Runner) -> tuple[Simulating, Peak]:
+        """Check a user's new data, and fit the same model to them as to its own."""
 
     def observed_data(self) -> Labelled:
         """Return the observed variables, for a tree that ArviZ reads."""

@@ -28,6 +28,7 @@ from pmmle.mixtures.em.search import MixtureSearch
 from pmmle.mixtures.em.step import EM, Expectation, estimate, expect
 from pmmle.mixtures.identifiability import dimension
 from pmmle.mixtures.information import gradient, information
+from pmmle.mixtures.limits import formula_limits
 from pmmle.mixtures.matching import best_order
 from pmmle.mixtures.verdicts import cautions, edge_verdict, formula_errors, void_verdict
 from pmmle.optimise.tolerances import FARTHEST
@@ -41,7 +42,9 @@ AT_ONCE, SLOW = 3, 500
 
 
 class FamilyLikelihood(Likelihood):
-    """The likelihood that follows from an E step."""
+    """The likelihood that follows from an E step, with the `rows` if it returns to them."""
+
+    rows: Data | None = None
 
     def __init__(self, bound: BoundFamily, n_obs: float) -> None:
         self.bound = self.predictor = bound
@@ -73,7 +76,7 @@ class FamilyLikelihood(Likelihood):
     ) -> Peak:
         """Find the maximum, from `starts` starts in all."""
 
-    def refit(self, near: Peak, rng: np.random.Generator) -> Peak:
+    def solve_near(self, near: Peak, rng: np.random.Generator) -> Peak:
         """Find the maximum beside a peak of other data, and keep its order of components."""
         return self.search(None, None, rng, QUIET)
 
@@ -91,6 +94,11 @@ class FamilyLikelihood(Likelihood):
     @quietly
     def gradient(self, x: Array) -> tuple[float, Array]:
         return self.value(x), gradient(self.bound, *self._at(x))
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        if len(x) > MOST_DENSE:
+            return None
+        return information(self.bound, *self._at(x), self.rows) @ directions
 
     def natural(self, x: Array) -> Values:
         return self.bound.publish(self.bound.at(x))
@@ -125,13 +133,6 @@ class ClosedForm(FamilyLikelihood):
         loglik = self.bound.density.loglik(stats, params).sum() + counts @ np.log(params["w"])
         return Expectation(loglik, counts, stats)
 
-    def information(self, x: Array, directions: Array) -> Array | None:
-        return (
-            None
-            if len(x) > MOST_DENSE
-            else information(self.bound, *self._at(x), None) @ directions
-        )
-
     @quietly
     def search(
         self,
@@ -154,12 +155,21 @@ class ClosedForm(FamilyLikelihood):
         step = Expectation(np.array(peak.loglik), self.summary.n_obs, self.summary.statistics)
         return formula_errors(self.bound, self.bound.adopt(peak.params), step)
 
+    def known_limits(self, peak: Peak, cutoff: float) -> Values | None:
+        if self.bound.n_components > 1:
+            return None
+        return formula_limits(
+            self.bound, self.summary.statistics, self.bound.adopt(peak.params), cutoff
+        )
+
     def known_dimension(self) -> int:
         return self.bound.dimension
 
 
 class Iterative(FamilyLikelihood):
     """Rows, to which EM returns at every step."""
+
+    rows: Data
 
     def __init__(self, bound: BoundFamily, rows: Data) -> None:
         FamilyLikelihood.__init__(self, bound, rows.n_obs)
@@ -179,13 +189,6 @@ class Iterative(FamilyLikelihood):
         self.rows.verify()
         return expect(self.bound, self.rows, params)
 
-    def information(self, x: Array, directions: Array) -> Array | None:
-        return (
-            None
-            if len(x) > MOST_DENSE
-            else information(self.bound, *self._at(x), self.rows) @ directions
-        )
-
     @quietly
     def search(
         self,
@@ -201,7 +204,7 @@ class Iterative(FamilyLikelihood):
         return self.climb(given, starts, rng, runner, ordered)
 
     @quietly
-    def refit(self, near: Peak, rng: np.random.Generator) -> Peak:
+    def solve_near(self, near: Peak, rng: np.random.Generator) -> Peak:
         em, model = self.em, self.bound.adopt(near.params)
 
         def matched(params: Values) -> Values:

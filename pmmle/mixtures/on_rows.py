@@ -9,15 +9,18 @@ import numpy as np
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
-from pmmle.core.executors import QUIET
+from pmmle.core.executors import QUIET, Runner
 from pmmle.core.results import Fingerprint
 from pmmle.core.variables import Labelled, Variable
 from pmmle.data import Data, read_new
 from pmmle.data.fingerprint import fingerprint_of_table
+from pmmle.data.threads import own_cores
 from pmmle.families.densities.passes import needs_filling, summarise
 from pmmle.inference.likelihood import Peak, Simulating
 from pmmle.mixtures.bound import BoundFamily
 from pmmle.mixtures.criteria import criteria
+from pmmle.mixtures.em.first import given_start
+from pmmle.mixtures.identifiability import is_single_draw
 from pmmle.mixtures.information import score_products
 from pmmle.mixtures.likelihood import ClosedForm, FamilyLikelihood, Iterative
 from pmmle.mixtures.simulation import simulate
@@ -70,7 +73,14 @@ class OnRows(FamilyLikelihood, Simulating):
         return likelihood_on(self.bound, read_new(self.bound.schema, simulated), self.request)
 
     def solve(self, rng: np.random.Generator, near: Peak | None = None) -> Peak:
-        return self.search(*self.request, rng, QUIET) if near is None else self.refit(near, rng)
+        return (
+            self.search(*self.request, rng, QUIET) if near is None else self.solve_near(near, rng)
+        )
+
+    def refit(self, data: Any, rng: np.random.Generator, runner: Runner) -> tuple[OnRows, Peak]:
+        with own_cores():
+            rows = read_new(self.bound.schema, data).guarded()
+            return solve_bound(self.bound, rows, self.request, rng, runner)
 
     def _distinct(self) -> Data:
         return self.data
@@ -100,3 +110,25 @@ def likelihood_on(bound: BoundFamily, data: Data, request: Request = (None, None
         and not needs_filling(bound.density, data)
     )
     return (_ClosedOnRows if closed else _IterativeOnRows)(bound, data, request)
+
+
+def solve_bound(
+    bound: BoundFamily, rows: Data, request: Request, rng: np.random.Generator, runner: Runner
+) -> tuple[OnRows, Peak]:
+    """Find the maximum on checked rows, of which each component needs a distinct one."""
+    if request[0] is not None and bound.n_components == 1:
+        given_start(
+            bound, rows, request[0]
+        )  # A formula needs no start, but a wrong one is refused.
+    count = bound.n_components
+    distinct = rows.count_distinct(count) if count > 1 else 1
+    # One roll of a die tells nothing of the dice, however many: that is a verdict to give.
+    if distinct < count and (
+        count > rows.n_obs or not is_single_draw(bound, rows.sample(4096, np.random.default_rng(0)))
+    ):
+        raise InputError(
+            f"{bound.family!r} has {count} components, but the data has only {distinct} "
+            f"distinct row{'s' * (distinct > 1)}. Use fewer components."
+        )
+    likelihood = likelihood_on(bound, rows, request)
+    return likelihood, likelihood.search(*request, rng, runner)

@@ -63,14 +63,17 @@ def _column(objective: Objective, x: Array, gradient: Array, way: Array, reach: 
     longest = min(1e9, 3 * reach / (np.abs(way[objective.space.bounded]).max(initial=0.0) + 1e-300))
     step, column = min(reach, longest), np.zeros_like(x)
     for _ in range(_TRIES):
-        ahead, behind = x + step * way, x - step * way
-        change = objective.gradient(behind)[1] - objective.gradient(ahead)[1]
+        # With so much data that gradients are dear, the curvature hardly changes within a step.
+        ahead, behind = x + step * way, x if objective.is_dear else x - step * way
+        change = (gradient if behind is x else objective.gradient(behind)[1]) - objective.gradient(
+            ahead
+        )[1]
         if not np.isfinite(change).all():
             step /= 30
             continue
         # Divide by the step that rounding let through.
         lead = np.abs(way).argmax()
-        column = change / ((ahead[lead] - behind[lead]) / way[lead] or 2 * step)
+        column = change / ((ahead[lead] - behind[lead]) / way[lead] or step)
         curvature = abs(way @ column)
         unit = max(np.sqrt(curvature), abs(way @ gradient)) / curvature if curvature else np.inf
         better = min(reach * unit, longest, step * 1e3)

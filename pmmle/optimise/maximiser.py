@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,10 @@ from pmmle.optimise.tolerances import ARRIVED, CLOSE, EXACT_FIT, FARTHEST, SAME_
 _WINDOW = 12
 # Of a climb that failed, at most this many coordinates are tested for an infinite density.
 _MOST_SUSPECTS = 20
+# Polishing ends at this share of the distance at which it began to count as close.
+_POLISHED = 1e-5
+# A distance that polishing leaves is no rounding error if it is larger than this.
+_SLIDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -178,7 +182,7 @@ class Counted(Objective):
     """Counts evaluations, a measure of work that does not depend on the machine."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective, self.space = objective, objective.space
+        self.objective, self.space, self.is_dear = objective, objective.space, objective.is_dear
         self.calls = self.gradients = 0
 
     def value(self, x: Array) -> float:
@@ -261,7 +265,11 @@ class _Ascent:
             return "unbounded"
         distance = curvature.distance(gradient)
         if distance < self.effort.close:
-            return self.finish()
+            edge = jump_to_edges(objective, here, gradient, curvature)
+            if edge.value < here.value + noticeable(here.value):
+                return self.finish()
+            self.here = edge
+            return None
         if self.drifting(_WINDOW):
             return "drifting"
         if distance < min(1e3 * (noticeable(here.value) + blur(here.x, self.scale)), 0.1) and (
@@ -297,7 +305,9 @@ class _Ascent:
         early, late = np.diff(self.path[-window - 1 :: window // 2])
         space, trail = self.objective.space, np.array(self.trail)[-window - 1 :]
         sizes = np.where(space.bounded, trail, np.log(np.abs(trail)))
-        growing = (np.diff(sizes, axis=0) > 0).all(axis=0) & (sizes[-1] - sizes[0] > 0.2)
+        # The last steps before a stall are lost in rounding, and may go a little way back.
+        steady = (np.diff(sizes, axis=0) > (-0.01 if stalled else 0)).all(axis=0)
+        growing = steady & (sizes[-1] - sizes[0] > 0.2)
         fading = early + late < 1e-4 if stalled else 0 < late < early < 1e-4
         if fading and (growing & (space.scales | ~space.bounded)).any():
             self.origin = trail[0]
@@ -339,6 +349,12 @@ class _Ascent:
             if fine is None:
                 break
             self.here, self.gradient = fine
+            if self.curvature.distance(self.gradient) < _POLISHED * self.effort.close:
+                break
+        if self.effort.close > _SLIDING < self.curvature.distance(self.gradient):
+            # Newton's method is slow here, as it is for a coefficient that runs off.
+            self.effort = replace(self.effort, close=CLOSE)
+            return None
         here, held = self.here, self.walled | self.kinked
         self.here, self.ends = settle_inert(self.objective, here, self.gradient, self.curvature)
         if self.here is here:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pmmle.core.arrays import Array, quietly
 from pmmle.core.executors import Runner
-from pmmle.core.objective import Objective
+from pmmle.core.objective import Objective, Space
 from pmmle.core.results import Start
 from pmmle.optimise.escapes import calibrate
 from pmmle.optimise.maximiser import Climb, Counted, Effort, maximise
@@ -25,6 +25,10 @@ _LEADERS = 3
 _RIVALS = 300
 # So many starts must have reached the best peak.
 _CONFIRMATIONS = 3
+# A climb is on a known peak if it differs from that peak's quadratic by no more than this share.
+_LIKE = 0.25
+# A spread is collapsing if it still gains steadily when its log is this far below the peak's.
+_COLLAPSE = 6.0
 # No round begins after this many starts, or once the evaluations times their cost pass a few
 # seconds' work. However costly a model is, it gets the least number of evaluations.
 _MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
@@ -80,14 +84,44 @@ class Proposer(Protocol):
     def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]: ...
 
 
+class _Watch:
+    """Sees early how a climb will end: on a known `peak`, or with a spread that collapses."""
+
+    def __init__(self, peak: Climb, space: Space, for_spikes: bool) -> None:
+        self.peak, self.scales, self.outcome = peak, space.scales & for_spikes, ""
+        frame = peak.frame()
+        is_regular = frame is not None and frame.axes.shape[1] == space.size
+        self.axes = frame.axes if frame and is_regular else None
+
+    def __call__(self, here: Point, gradient: Array) -> bool:
+        peak = self.peak
+        if (self.scales & (here.x < peak.x - _COLLAPSE) & (gradient < -0.5)).any():
+            self.outcome = "unbounded"
+        elif self.axes is not None:
+            # Within the peak's own quadratic, both the slope and the height say how far off it is.
+            slope = gradient @ self.axes
+            miss = np.linalg.norm(np.linalg.solve(self.axes, peak.x - here.x) - slope)
+            fall = peak.value - here.value
+            if (
+                miss < _LIKE * np.linalg.norm(slope)
+                and abs(slope @ slope / 2 - fall) < _LIKE * fall
+            ):
+                self.outcome = "converged"
+        return bool(self.outcome)
+
+
 @dataclass(frozen=True)
 class Climber:
-    """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude."""
+    """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude.
+
+    Unless it `heeds_spikes`, no spike can win over a peak, so a climb into one is cut short.
+    """
 
     objective: Objective
     effort: Effort
     scales: list[Array]
     handicap: Callable[[Array], float] | None = None
+    heeds_spikes: bool = True
 
     def first(self, x: Array) -> End:
         objective = Counted(self.objective)
@@ -106,7 +140,13 @@ class Climber:
         if held.any():
             here = bfgs(objective, here, holding(basis, held), steps // 5, 1e-2)[0]
         close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
-        here, arrived = bfgs(objective, here, basis, steps, close, heights=heights, enough=enough)
+        watch = _Watch(best, self.objective.space, leader.is_peak and not self.heeds_spikes)
+        here, arrived = bfgs(objective, here, basis, steps, close, 0.0, heights, enough, watch)
+        if watch.outcome:
+            x, height = (
+                (here.x, here.value) if watch.outcome == "unbounded" else (best.x, best.value)
+            )
+            return End(x, height, watch.outcome, objective.gradients, objective.calls)
         is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
         bar = leader.standing if leader.is_peak else -np.inf
         if not arrived or not (is_known or here.value < bar - MARGIN):

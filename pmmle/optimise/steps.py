@@ -1,6 +1,6 @@
 """One step uphill: damped Newton, or a run of L-BFGS where Hessians are dear."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,10 +129,12 @@ def bfgs(
     noise: float = 0.0,
     heights: Sequence[float] = (),
     enough: float = 0.0,
+    has_arrived: Callable[[Point, Array], bool] | None = None,
 ) -> tuple[Point, bool]:
     """Run BFGS along the columns of `basis`, and say whether it came `close` to a maximum.
 
-    Levelling off just under one of the `heights` of known peaks counts as close. At a kink the
+    Levelling off just under one of the `heights` of known peaks counts as close, and so does a
+    point and slope of which `has_arrived` holds. At a kink the
     slope never vanishes, so there it stops once a step promises less than `enough`. Its weak Wolfe
     search converges at kinks too (Lewis and Overton, 2013). SciPy's searches ask for a small
     slope, which no point on a kink has.
@@ -170,6 +172,8 @@ def bfgs(
         half = np.outer(step, (1 + change @ image / bend) * step / 2 - image) / bend
         inverse += half + half.T
         here, slope = Point(x, value), gradient @ basis
+        if has_arrived and has_arrived(here, gradient):
+            return here, True
     return here, False
 
 

@@ -17,6 +17,8 @@ INERT = 1e-10
 
 #: From here, a Hessian still serves.
 CLOSE = 1e-14
+#: It does from here, if the likelihood has tens of thousands of rows.
+CLOSE_IF_DEAR = 1e-5
 #: Here, a profile's or a bootstrap's point has arrived.
 ARRIVED = 1e-11
 

@@ -104,3 +104,11 @@ def test_the_posterior_is_bambis_own():
         assert table.loc[name, "mean"] == approx(
             theirs[name].values.mean(), abs=theirs[name].values.std() / 2
         )
+
+
+def test_bambis_guard_on_a_probability_does_not_cost_its_tail():
+    model = bambi.Model("high ~ x", TABLE.assign(high=TABLE["count"] > 3), family="bernoulli")
+    likelihood = pmmle.fit(model)._estimate.likelihood
+    x = likelihood.program.coordinates_of({"Intercept": np.array(500.0), "x": np.array(0.0)})
+    assert likelihood.value(x) == approx(-500 * (TABLE["count"] <= 3).sum())
+    assert "Intercept" in pmmle.flat(model).named_vars

@@ -265,3 +265,31 @@ def test_a_long_walk_written_with_cumsum():
         )
     assert fit.loglik == approx(loglik, abs=1e-6)
     assert [step, noise] == approx([0.25, 1], rel=0.1)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_the_spike_on_a_walks_first_row_yields_to_the_proper_peak(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(rng.normal(0, 0.7, 30).cumsum())
+    with pm.Model() as model:
+        pm.Normal("y", walk(pm.HalfNormal("step")), pm.HalfNormal("noise"), observed=y + 10)
+    totals = np.minimum.outer(np.arange(30), np.arange(30))
+
+    def loglik(step, noise, first):
+        cov = step**2 * totals + noise**2 * np.eye(30)
+        return stats.multivariate_normal.logpdf(y + 10 - first, cov=cov)
+
+    check(pmmle.fit(model), loglik, ["step", "noise", "level_init"])
+
+
+def test_what_may_not_be_meant_as_a_parameter_is_explained():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") + walk(pm.HalfNormal("step")), 0.4, observed=FIELD)
+    with pytest.warns(pmmle.FitWarning, match=r"fixed=\{'level_init': 0\}"):
+        pmmle.fit(model, starts=1)
+    person, item = np.indices((60, 3)).reshape(2, -1)
+    with pm.Model() as rasch:
+        odds = pm.Normal("ability", shape=60)[person] - pm.Normal("b", shape=3)[item]
+        pm.Bernoulli("y", logit_p=odds, observed=np.random.default_rng(0).random(180) < 0.5)
+    with pytest.warns(pmmle.FitWarning, match=r"latent=\['ability'\]"):
+        pmmle.fit(rasch)

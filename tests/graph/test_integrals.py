@@ -121,7 +121,7 @@ def test_linear_predictors_give_what_the_whole_graph_does_and_exact_gradients(na
     with pm.Model() as model:
         MODELS[name]()
     program = Program(model, Options())
-    joint, x, effects = program.joint(program.density.observed), program.generic, program.effects
+    joint, x, effects = program.joint(program.density), program.generic, program.effects
     direct = effects.integral(joint, program.graph, x)
     assert isinstance(direct.density, ByRows)
     assert (direct.density.whole is not None) == (name == "same data")

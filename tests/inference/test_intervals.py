@@ -184,3 +184,30 @@ def test_an_executor_changes_nothing(model, pool):
 def test_bad_requests(fit, call, message):
     with pytest.raises(pmmle.InputError, match=message):
         call(fit)
+
+
+@pytest.mark.parametrize(
+    ("family", "data"),
+    [
+        (pmmle.Normal(), [[1.0, 5], [2, 3], [4, np.nan], [3, 9]]),
+        (pmmle.Normal(sigma=2), [1.0, 2, 4]),
+        (pmmle.Normal(mu=0), [1.0, 2, 4]),
+        (pmmle.MvNormal(covariance="diag"), [[1.0, 5], [2, 3], [4, 4]]),
+        (pmmle.Poisson(), [[0, 3], [0, 9]]),
+        (pmmle.Exponential(), [[1e-4, 3e5], [2e-4, 9e5]]),
+        (pmmle.Binomial(5), [[0, 5, 2], [0, 5, 3]]),
+        (pmmle.Multinomial(), [[0, 5, 2], [0, 1, 3]]),
+        (
+            pmmle.Independent({0: pmmle.Categorical(), 1: pmmle.Bernoulli()}),
+            [[1, 0], [2, 1], [2, 1], [7, 1]],
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pmmle.FitWarning")
+def test_limits_by_formula_equal_those_by_climbing(family, data, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("pmmle.inference.intervals._profile_limits")
+        quick = pmmle.fit(family, np.array(data)).confint(prob=0.9)
+    monkeypatch.setattr("pmmle.mixtures.likelihood.formula_limits", lambda *_: None)
+    climbed = pmmle.fit(family, np.array(data)).confint(prob=0.9)
+    assert quick.to_numpy() == approx(climbed.to_numpy(), rel=1e-5, abs=1e-12)

@@ -124,6 +124,13 @@ class Density[S: Statistics](ABC):
         """Return the standard errors at the maximum, given the labels, if a formula gives them."""
         return None
 
+    def deviances(self, stats: S, params: Values, others: Values) -> Values | None:
+        """Return each element's profile deviance at `others`, if a formula gives it.
+
+        `params` is the maximum for one component. Outside the domain it is NaN or negative.
+        """
+        return None
+
     def units(self, params: Values) -> Values:
         """Return the change in each parameter's roots that is large for one row, if not 1."""
         return {}

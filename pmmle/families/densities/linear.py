@@ -28,6 +28,10 @@ class LinearDensity(Density[Totals]):
         """Return the estimate."""
 
     @abstractmethod
+    def _logliks(self, stats: Totals, value: Array) -> Array:
+        """Return the log-likelihood of each column."""
+
+    @abstractmethod
     def _slope(self, stats: Totals, value: Array) -> Array:
         """Return the gradient."""
 
@@ -49,6 +53,13 @@ class LinearDensity(Density[Totals]):
 
     def gradient(self, stats: Totals, params: Values) -> Values:
         return {self.name: self._slope(stats, params[self.name])}
+
+    def loglik(self, stats: Totals, params: Values) -> Array:
+        return np.asarray(self._logliks(stats, params[self.name]).sum(axis=-1))
+
+    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
+        top, there = (self._logliks(stats, each[self.name]) for each in (params, others))
+        return {self.name: 2 * (top - there)}
 
     def standard_errors(self, stats: Totals, params: Values, shared: Collection[str]) -> Values:
         return {self.name: self._error(stats.pooled(self.name in shared).count, params[self.name])}
@@ -103,6 +114,13 @@ def unless_forbidden(finite: Scorer, violations: Scorer, block: Block) -> Array:
 def times_log(count: Array, value: Array) -> Array:
     """Return ``count × log(value)``, where 0 × log 0 is 0."""
     return np.where(count > 0, count * np.log(value), 0.0)
+
+
+def binomial_loglik(successes: Array, failures: Array, p: Array) -> Array:
+    """Return the log-likelihood of each probability, without its constant."""
+    return np.asarray(
+        times_log(successes, p) + np.where(failures > 0, failures * np.log1p(-p), 0.0)
+    )
 
 
 def log_factorials(block: Block) -> Array:

@@ -12,6 +12,7 @@ from pmmle.core.errors import FitError
 from pmmle.core.verdict import BOUNDARY
 from pmmle.graph.program import Program
 from pmmle.graph.reading.prior_density import edge_between
+from pmmle.graph.reading.terms import Terms
 
 
 def check_priors(program: Program, params: Values) -> None:
@@ -34,9 +35,11 @@ def check_priors(program: Program, params: Values) -> None:
             )
 
 
-def binding_bounds(program: Program, params: Values, status: Values) -> Iterator[str]:
+def binding_bounds(
+    program: Program, density: Terms, params: Values, status: Values
+) -> Iterator[str]:
     """Name each bound of a prior that the likelihood would pass, were it allowed to."""
-    density, point = program.density, program.start | params
+    point = program.start | params
 
     def total(name: str, values: Array) -> float:
         terms = density.at(list(density.terms.values()), point | {name: values})

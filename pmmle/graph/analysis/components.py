@@ -66,7 +66,7 @@ class Components:
         for name, block in program.parameters.blocks.items():
             if program.parameters.supports[name].kind == "ordered":
                 origin[block[1:]] = -EDGE * space.floor[block[1:]]
-        shifted, joint = origin.copy(), program.joint(program.density.observed)
+        shifted, joint = origin.copy(), program.joint(program.density)
         shifted[: space.size] += (space.bounded & ~space.scales) * np.random.default_rng(0).random(
             space.size
         )

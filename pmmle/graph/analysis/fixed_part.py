@@ -7,11 +7,12 @@ from pmmle.core.arrays import Array
 from pmmle.graph.backend.tensors import distribution_name, plain
 from pmmle.graph.marginal.restricted import FixedPart, not_linear
 from pmmle.graph.program import Program
+from pmmle.graph.reading.terms import Terms
 
 
-def fixed_part(program: Program) -> FixedPart:
+def fixed_part(program: Program, density: Terms) -> FixedPart:
     """Read the design off the rows' means, with every random effect at its own."""
-    roles, density, parameters = program.roles, program.density, program.parameters
+    roles, parameters = program.roles, program.parameters
     for variable in roles.potentials + roles.discrete:
         raise not_linear(f"this one has {variable.name!r}")
     for rv in roles.observed:
@@ -19,7 +20,7 @@ def fixed_part(program: Program) -> FixedPart:
             raise not_linear(f"{rv.name!r} is not normal")
     means = [plain(rv.owner.inputs[-2] + 0 * rv) for rv in roles.observed]
     means = program.in_joint([pt.concatenate([m.ravel() for m in density.in_inputs(means)])])
-    function = program.derivatives.compile([], means).bind(list(density.observed.values()))
+    function = program.derivatives.compile([], means).bind(list(density.given.values()))
 
     def mean(x: Array) -> Array:
         return function(np.append(x, np.zeros(program.random_effects)))[0]

@@ -8,10 +8,8 @@ from typing import Any
 from pmmle.core.arrays import Array
 from pmmle.graph.analysis.components import Components
 from pmmle.graph.analysis.concavity import has_single_peak
-from pmmle.graph.analysis.fixed_part import fixed_part
 from pmmle.graph.analysis.ranges import prior_draws
 from pmmle.graph.analysis.thresholds import Thresholds
-from pmmle.graph.marginal.restricted import FixedPart
 from pmmle.graph.program import Program
 
 
@@ -39,10 +37,6 @@ class Plan:
     @cached_property
     def components(self) -> Components:
         return Components(self.program)
-
-    @cached_property
-    def fixed_part(self) -> FixedPart:
-        return fixed_part(self.program)
 
 
 @lru_cache(maxsize=4)

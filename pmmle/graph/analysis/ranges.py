@@ -11,8 +11,8 @@ from scipy.special import expit, logit
 
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Space
-from pmmle.graph.backend.tensors import constants_in
 from pmmle.graph.program import Program
+from pmmle.graph.reading.terms import Terms
 from pmmle.graph.simulation import prior_sampler
 
 _PRIOR_DRAWS = 40
@@ -90,8 +90,9 @@ def prior_draws(program: Program) -> Array:
     return rows
 
 
-def data_columns(program: Program, observed: list[Array]) -> list[Array]:
+def data_columns(density: Terms) -> list[Array]:
     """Return samples of the observed values and of each predictor."""
-    arrays = [array for array in constants_in(program.density.terms.values()) if array.size > 2]
+    arrays = [array for array in density.predictors(density.terms.values()) if array.size > 2]
+    observed = list(density.observed.values())
     samples = [np.ravel(a)[:: 1 + a.size // 2000].astype(float) for a in arrays + observed]
     return [s for s in (s[np.isfinite(s)] for s in samples) if len(s) and s.std() > 0]

@@ -49,11 +49,11 @@ class Thresholds:
             if value.dtype.startswith("float")
         }
 
-    def find(self, params: Values, observed: list[Array]) -> list[Threshold]:
+    def find(self, params: Values, data: list[Array]) -> list[Threshold]:
         """Solve for where each margin changes sign, if the element only shifts it."""
         found = []
         for value, function in self._functions.items():
-            margins, here = function.bind(observed), np.asarray(params[value.name], float)
+            margins, here = function.bind(data), np.asarray(params[value.name], float)
             for index in range(here.size):
                 unit = np.reshape(np.arange(here.size) == index, here.shape)
                 step = max(abs(here.flat[index]), 1.0)

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ from pmmle.core.errors import InputError
 from pmmle.graph.backend.folding import fold
 from pmmle.graph.backend.interpreter import Interpreter, can_interpret
 from pmmle.graph.backend.precision import widened
-from pmmle.graph.backend.rewrites import tidy
+from pmmle.graph.backend.rewrites import tidy, without_nudges
 from pmmle.graph.backend.tensors import Tensor, has_dims
 from pmmle.graph.backend.ufuncs import split_long, use_numpy
 
@@ -44,7 +44,7 @@ BACKENDS = {"python": None, "numba": "NUMBA", "c": "CVM"}
 # PyTensor's Python back end, for graphs that PyMC compiles. The last rewrite lets it run long sums.
 PYTHON_MODE = get_mode("FAST_COMPILE").register((split_long, 100))
 
-# PyTensor's functions keep their inputs in shared storage, and compiling is not thread-safe.
+# Compiling is not thread-safe.
 _LOCK = threading.RLock()
 
 
@@ -136,7 +136,9 @@ def lowered(outputs: Sequence[Tensor]) -> list[Tensor]:
 def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Rewrite such forms as ``log(sigmoid(x))``, which must happen before differentiating."""
     with without_c():
-        graph = rewrite_pregrad(FunctionGraph(outputs=list(outputs), copy_inputs=False))
+        graph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
+        without_nudges.rewrite(graph)
+        graph = rewrite_pregrad(graph)
         in2out(local_pow_specialize).rewrite(graph)
         split_long.rewrite(graph)
     return list(graph.outputs)
@@ -210,8 +212,9 @@ class _Function:
     def __init__(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str, once: bool = False
     ) -> None:
-        # Inner graphs are linked at their first call, by a C compiler if there is one.
-        self._flags = without_c if backend == "python" else nullcontext
+        self._flags, self._is_linked = without_c if backend == "python" else nullcontext, False
+        # PyTensor's functions and inner graphs keep their inputs in storage of their own.
+        self._lock: AbstractContextManager[Any] = threading.RLock()
         with _LOCK, self._flags(), np.errstate(all="ignore"):
             if backend == "python":
                 graph = FunctionGraph(list(inputs), list(outputs), copy_inputs=False)
@@ -219,6 +222,7 @@ class _Function:
                 MergeOptimizer().rewrite(graph)
                 if can_interpret(graph):
                     self._function = Interpreter(graph, checked=once)
+                    self._lock = nullcontext() if self._function.is_reentrant else self._lock
                     return
                 outputs, mode = graph.outputs, Mode(VMLinker(use_cloop=False, c_thunks=False), None)
             else:
@@ -228,7 +232,11 @@ class _Function:
             )
 
     def __call__(self, *arguments: Array) -> list[Array]:
-        with _LOCK, self._flags(), np.errstate(all="ignore"):
-            results = self._function(*arguments)
-            self._flags = nullcontext
-            return list(results)
+        with self._lock, np.errstate(all="ignore"):
+            if self._is_linked:
+                return list(self._function(*arguments))
+        # Inner graphs are linked at their first call, by a C compiler if there is one.
+        with _LOCK, self._lock, self._flags(), np.errstate(all="ignore"):
+            results = list(self._function(*arguments))
+            self._is_linked = True
+            return results

@@ -1,5 +1,6 @@
 """A sum of log densities as a function of one vector: compiled once, then bound to any data."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -48,8 +49,7 @@ class Derivatives:
             return None
         # Derivatives of incomplete gamma and beta functions are loops. In Python, differences of
         # the values are far quicker.
-        loops = any(isinstance(getattr(op, "scalar_op", 0), ScalarLoop) for op in ops_in([slope]))
-        return None if loops and self.backend == "python" else slope
+        return None if has_loops([slope]) and self.backend == "python" else slope
 
     @cached_property
     def value(self) -> Compiled:
@@ -109,6 +109,11 @@ class Derivatives:
         return compile_slopes([term.ravel() for term in self.terms], self.vector, self.data)
 
 
+def has_loops(outputs: Sequence[Tensor]) -> bool:
+    """Say whether graphs loop over each element, which takes long in Python."""
+    return any(isinstance(getattr(op, "scalar_op", 0), ScalarLoop) for op in ops_in(outputs))
+
+
 @in_double()
 def compile_slopes(
     outputs: list[Tensor], vector: Tensor, data: Sequence[Tensor]
@@ -137,22 +142,32 @@ class Marginal(Objective):
         """Return `x`, followed by the mode of any random effects; None if they have none."""
         return x
 
+    @abstractmethod
+    def largest_log_gamma(self, x: Array) -> float:
+        """Return the largest log gamma function of the parameters in any row, or else 0."""
 
-class Joint(Marginal):
+
+class OnData:
+    """Runs compiled functions on one data set."""
+
+    def __init__(self, data: list[Array]) -> None:
+        self.data, self._bound = data, dict[Compiled, Callable[..., list[Array]]]()
+
+    def run(self, function: Compiled, *arguments: Any) -> list[Array]:
+        if function not in self._bound:
+            self._bound[function] = function.bind(self.data)
+        return self._bound[function](*arguments)
+
+
+class Joint(OnData, Marginal):
     """The log densities on one data set. `cells` is the size of their largest arrays."""
 
     def __init__(
         self, derivatives: Derivatives, data: list[Array], space: Space, cells: int
     ) -> None:
-        self.derivatives, self.data, self.space, self.cells = derivatives, data, space, cells
+        super().__init__(data)
+        self.derivatives, self.space, self.cells = derivatives, space, cells
         self.work = cells + CALL
-        self._bound: dict[Compiled, Callable[..., list[Array]]] = {}
-
-    def run(self, function: Compiled, *arguments: Any) -> list[Array]:
-        """Call a compiled function on these data."""
-        if function not in self._bound:
-            self._bound[function] = function.bind(self.data)
-        return self._bound[function](*arguments)
 
     def run_stacked(self, function: Compiled, x: Array, directions: Array) -> list[Array]:
         """Call a function of a stack of directions. They are columns, here and in the results."""
@@ -169,6 +184,10 @@ class Joint(Marginal):
             return float(self.run(function, x)[0])
         except IMPOSSIBLE:
             return -np.inf
+
+    def largest_log_gamma(self, x: Array) -> float:
+        function = self.derivatives.log_gammas
+        return 0.0 if function is None else float(self.run(function, x)[0])
 
     def exact_gradient(self, x: Array) -> tuple[float, Array] | None:
         if (function := self.derivatives.gradient) is None:

@@ -14,7 +14,9 @@ import pytensor.scalar as ps
 from pytensor.conditional import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import HasInnerGraph
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.type import TensorType
 
@@ -33,6 +35,7 @@ class Interpreter:
 
     def __init__(self, graph: FunctionGraph, checked: bool) -> None:
         nodes = graph.toposort()
+        self.is_reentrant = all(map(_is_reentrant, nodes))
         constants = [variable for variable in graph.variables if isinstance(variable, Constant)]
         results = [output for node in nodes for output in node.outputs]
         slot = {v: place for place, v in enumerate([*graph.inputs, *constants, *results])}
@@ -72,6 +75,12 @@ class Interpreter:
             (np.asarray if fresh else np.array)(values[place]) if is_dense else values[place]
             for place, fresh, is_dense in self._outputs
         ]
+
+
+def _is_reentrant(node: Apply) -> bool:
+    """Say whether threads may run an operation at once: not a user's, nor one with inner graphs."""
+    has_graph = isinstance(node.op, HasInnerGraph | Blockwise)
+    return type(node.op).__module__.startswith("pytensor.") and not has_graph
 
 
 def _is_fresh(variable: Any) -> bool:

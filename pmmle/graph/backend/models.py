@@ -8,23 +8,31 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.initial_point import make_initial_point_expression
 from pymc.model.fgraph import (
     fgraph_from_model,
     model_deterministic,
     model_free_rv,
     model_from_fgraph,
+    model_observed_rv,
     model_potential,
 )
 from pymc.pytensorf import toposort_replace
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph import ancestors
 from pytensor.graph.basic import Constant
 
 from pmmle.core.arrays import Values
 from pmmle.core.errors import InputError
+from pmmle.data.threads import in_threads
 from pmmle.graph.backend.assertions import unchecked
-from pmmle.graph.backend.compiling import model_function, without_c
+from pmmle.graph.backend.compiling import model_function, ops_in, without_c
 from pmmle.graph.backend.dims import startable_transforms
-from pmmle.graph.backend.tensors import Tensor, default_transform, is_shared_data
+from pmmle.graph.backend.tensors import Tensor, default_transform, is_shared_data, like
+
+_LARGE = 1_000_000
 
 
 def resolve_model(model: Any) -> pm.Model:
@@ -35,8 +43,8 @@ def resolve_model(model: Any) -> pm.Model:
             raise InputError("There is no model: pass one, or call this inside `with pm.Model():`.")
     if not isinstance(model, pm.Model):
         raise InputError(
-            f"Expected a pm.Model, but got {type(model).__name__!r}. With a family, data goes "
-            "second: pmmle.fit(pmmle.Normal(), data)."
+            f"Expected a pm.Model or a bambi.Model, but got {type(model).__name__!r}. With a "
+            "family, data goes second: pmmle.fit(pmmle.Normal(), data)."
         )
     return model.root
 
@@ -126,7 +134,7 @@ def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
     graph, copies = graph_of(model)
     # Constants are shared with the original, and may point into the user's own arrays.
     arrays = [v for v in graph.variables if isinstance(v, Constant) and np.ndim(v.data)]
-    graph.replace_all([(v, type(v)(v.type, v.data.copy(), v.name)) for v in arrays])
+    graph.replace_all([(v, type(v)(v.type, _copy_of(v.data), v.name)) for v in arrays])
     # PyMC copies the values of pm.Data, but of no other shared variable.
     shared = [
         new for old, new in copies.items() if is_shared_data(new) and new.container is old.container
@@ -134,6 +142,55 @@ def snapshot(model: pm.Model, *, initvals: bool = True) -> pm.Model:
     graph.replace_all([(v, v.type.make_constant(v.get_value(), v.name)) for v in shared])
     copy = model_of(graph, model)
     return with_starts_of(model, copy) if initvals else copy
+
+
+def _copy_of(values: Any) -> Any:
+    """Copy an array. Most of the time goes to mapping new pages, which threads share out."""
+    if not isinstance(values, np.ndarray) or values.size < _LARGE:
+        return values.copy()
+    copy = np.empty_like(values, order="C")
+    parts = list(zip(np.array_split(copy, 8), np.array_split(values, 8), strict=True))
+    list(in_threads(lambda pair: np.copyto(*pair), parts))
+    return copy
+
+
+def with_values(model: pm.Model, observed: Values, data: Values) -> pm.Model:
+    """Copy a model, with new values for some observed variables and ``pm.Data``."""
+    copy = snapshot(model)
+    for name, values in data.items():
+        axes = zip(copy.named_vars_to_dims.get(name, ()), values.shape, strict=False)
+        coords = {d: range(n) for d, n in axes if copy.coords.get(d) and len(copy.coords[d]) != n}
+        copy.set_data(name, values, coords=coords)
+    graph, copies = graph_of(copy)
+    for name, values in observed.items():
+        old = copies[copy[name]]
+        rv, value = old.owner.inputs[:2]
+        if any(map(is_shared_data, ancestors([value]))) and np.array_equal(
+            value.eval(mode="FAST_COMPILE"), values
+        ):
+            continue
+        dims = old.owner.op.dims
+        if None not in rv.type.shape and rv.type.shape != values.shape:
+            rv, dims = change_dist_size(rv, values.shape[: rv.ndim - rv.owner.op.ndim_supp]), ()
+        new = model_observed_rv(rv, like(rv, values), name, *dims)
+        if new.type.shape == old.type.shape:
+            graph.replace(old, new, import_missing=True)
+        else:
+            graph.remove_output(graph.outputs.index(old))
+            graph.add_output(new, import_missing=True)
+    return with_starts_of(model, model_of(graph, model))
+
+
+def is_transparent(model: pm.Model) -> bool:
+    """Say whether a model's graph shows all its data: not if it calls a user's function."""
+    ops = ops_in([*model.basic_RVs, *model.potentials, *model.deterministics])
+    is_custom = any(
+        isinstance(op, CustomDistRV | CustomSymbolicDistRV | FromFunctionOp) for op in ops
+    )
+    others = [*ops, *filter(None, model.rvs_to_transforms.values())]
+    return not is_custom and all(
+        type(each).__module__.startswith(("pymc.", "pytensor.")) for each in others
+    )
 
 
 def initial_values(model: pm.Model, overrides: Values | None = None) -> Values:

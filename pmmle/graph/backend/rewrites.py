@@ -24,7 +24,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax
 from pytensor.tensor.subtensor import IncSubtensor
 
-from pmmle.graph.backend.tensors import Tensor
+from pmmle.graph.backend.tensors import Tensor, operation_name
 
 
 def _is_static(variable: Tensor) -> bool:
@@ -141,6 +141,23 @@ def _add_to_slices(graph: Any, node: Any) -> Any:
     stacked = IncSubtensor((slice(None), *op.idx_list), set_instead_of_inc=op.set_instead_of_inc)
     return [stacked(whole, part, *(end.squeeze() for end in ends))]
 
+
+def _nudge(graph: Any, node: Any) -> Any:
+    """Undo ``switch(p == 1, 1 - tiny, p)``, which hides the form of p from the stable rewrites."""
+    if not isinstance(node.op.scalar_op, ps.Switch):
+        return None
+    test, nudged, value = node.inputs
+    if not (test.owner and operation_name(test) == "EQ" and test.owner.inputs[0] is value):
+        return None
+    edge, near = (
+        pt.get_underlying_scalar_constant_value(each, raise_not_constant=False)
+        for each in (test.owner.inputs[1], nudged)
+    )
+    is_nudge = not any(hasattr(each, "owner") for each in (edge, near)) and abs(edge - near) < 1e-12
+    return [value] if is_nudge and value.type == node.outputs[0].type else None
+
+
+without_nudges = in2out(node_rewriter([Elemwise])(_nudge))
 
 _REWRITES = (
     node_rewriter([Blockwise])(_add_to_slices),

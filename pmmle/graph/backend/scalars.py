@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Constant
 from pytensor.graph.type import Type
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor.elemwise import Elemwise
 
 from pmmle.core.arrays import Array
@@ -39,7 +40,7 @@ def partial_derivative(op: Any, count: int, place: int) -> Tree | None:
         return 0.0
     try:
         slope = op.pullback(inputs, outputs, [ps.constant(np.float64(1))])[place]
-    except NotImplementedError:
+    except (NotImplementedError, MethodNotDefined):
         return None
 
     def tree(variable: Any) -> Tree:

@@ -20,13 +20,19 @@ class Stacked(Compiled):
     """
 
     def __init__(
-        self, vector: Tensor, direction: Tensor, outputs: Sequence[Tensor], data: Sequence[Tensor]
+        self,
+        vector: Tensor,
+        direction: Tensor,
+        outputs: Sequence[Tensor],
+        data: Sequence[Tensor],
+        at_once: bool = True,
     ) -> None:
         self._inputs, self._outputs, self._data = [vector, direction], outputs, data
         self._at_once: Compiled | None = None
         with suppress(Exception):
-            stack, stacked = batched(outputs, direction)
-            self._at_once = Compiled([vector, stack], stacked, data, "python")
+            if at_once:
+                stack, stacked = batched(outputs, direction)
+                self._at_once = Compiled([vector, stack], stacked, data, "python")
 
     @cached_property
     def _singly(self) -> Compiled:

@@ -1,6 +1,6 @@
 """Helpers on PyTensor's variables that every part of the graph work uses."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pymc as pm
@@ -169,8 +169,8 @@ def is_elementwise(variable: Tensor) -> bool:
     return isinstance(variable.owner.op, Elemwise)
 
 
-def frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Replace shared data by constants, which no later ``set_value`` can reach."""
-    shared = filter(is_shared_data, ancestors(outputs))
+def frozen(outputs: Sequence[Tensor], inputs: Mapping[Tensor, Tensor] = {}) -> list[Tensor]:
+    """Put `inputs` in place, and constants in that of any other shared data."""
+    shared = (v for v in ancestors(outputs) if is_shared_data(v) and v not in inputs)
     constants = {v: v.type.make_constant(v.get_value(), v.name) for v in shared}
-    return list(graph_replace(list(outputs), constants, strict=False))
+    return list(graph_replace(list(outputs), constants | dict(inputs), strict=False))

@@ -14,7 +14,7 @@ from pmmle.core.arrays import Array
 from pmmle.data import Rows, read_new
 from pmmle.graph.backend.tensors import Tensor
 from pmmle.graph.from_family.parameters import Tensors, is_plain
-from pmmle.graph.reading.rows import WEIGHTS
+from pmmle.graph.reading.terms import WEIGHTS
 from pmmle.mixtures.bound import BoundFamily
 from pmmle.mixtures.simulation import simulate
 

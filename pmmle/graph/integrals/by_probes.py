@@ -134,3 +134,6 @@ class _Probed(Conditional):
 
     def pull_ascent(self, node: Array, weights: Array) -> Array:
         return -self.products(node[0], weights.T)[: len(self.x), 0]
+
+    def largest_log_gamma(self, node: Array) -> float:
+        return self.density.joint.largest_log_gamma(np.append(self.x, node))

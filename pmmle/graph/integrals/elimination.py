@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numba.extending import register_jitable
@@ -76,19 +77,23 @@ class Elimination:
     def dense(self) -> int:
         return len(self.order) - self.head
 
-    @property
+    @cached_property
     def work(self) -> float:
         """The time that factoring takes, in passes over one row."""
         return float(np.sum(np.diff(self.starts) ** 2) / 10 + self.dense**3 / 1000)
 
+    @property
+    def size(self) -> int:
+        return len(self.rows) + self.dense**2
+
     def zeros(self) -> Array:
-        return np.zeros(len(self.rows) + self.dense**2)
+        return np.zeros(self.size)
 
     def block(self, entries: Array) -> Array:
         """View the dense block of a triangle."""
         return entries[len(self.rows) :].reshape((self.dense, self.dense), order="F")
 
-    @property
+    @cached_property
     def diagonal(self) -> Array:
         """Where the diagonal is stored, in the order of elimination."""
         return np.append(

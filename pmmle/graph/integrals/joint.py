@@ -107,6 +107,10 @@ class Conditional(ABC):
     def pull_ascent(self, node: Array, weights: Array) -> Array:
         """Differentiate the weighted sum of the slopes in the parameters."""
 
+    @abstractmethod
+    def largest_log_gamma(self, node: Array) -> float:
+        """See `Marginal`."""
+
     def in_x(self, pulled: Array) -> Array:
         return pulled
 

@@ -13,6 +13,8 @@ from pmmle.graph.integrals.joint import Conditional, JointDensity
 # Squared distances to the mode, in standard deviations. The determinant feels an error in the mode
 # to first order, so the search goes on until rounding stops it.
 _ARRIVED, _NEAR = 2e-20, 1e-6
+# A mode that takes more steps and halvings than this lies where the data are all but impossible.
+_MOST_TRIALS = 60
 
 
 @dataclass(frozen=True)
@@ -30,36 +32,63 @@ class Modes:
     """Finds each mode from the last one."""
 
     def __init__(self, density: JointDensity) -> None:
-        self.density = density
+        self.density, self._failed = density, np.empty(0)
         self._last: Mode | None = None
 
     def at(self, x: Array) -> Mode | None:
         """Return the mode; None where there is none."""
-        last = self._last
+        last, start = self._last, self.density.start[None]
         if last is not None and np.array_equal(last.x, x):
             return last
+        if len(x) and np.array_equal(self._failed, x):
+            return None
         conditional = self.density.given(x := x.copy())
-        mode = self._climb(x, conditional, last.node, last.factor) if last else None
-        mode = mode or self._climb(x, conditional, self.density.start[None], None)
-        self._last = mode or last
+        find = self._solve if self.density.is_quadratic else self._climb
+        mode = find(x, conditional, last.node, last.factor) if last else None
+        mode = mode or find(x, conditional, start, None)
+        self._last, self._failed = mode or last, self._failed if mode else x
         return mode
+
+    def _solve(
+        self, x: Array, conditional: Conditional, node: Array, factor: Factor | None
+    ) -> Mode | None:
+        """Take the one step to the top of a quadratic, and again if rounding left any."""
+        values, slopes, matrix = conditional.newton(node)
+        if factor is None or not np.array_equal(matrix, factor.matrix):
+            factor = Factor.of(self.density.layout, matrix)
+        if factor is None or not factor.is_proper:
+            return None
+        for _ in range(3):
+            scores = factor.whiten(slopes)
+            if not np.vdot(scores, scores) > _ARRIVED * len(scores.T):
+                break
+            values, slopes = conditional.ascent(node := node + factor.colour(scores))
+        return Mode(x, conditional, node, values, factor) if np.isfinite(values.sum()) else None
 
     def _climb(
         self, x: Array, conditional: Conditional, node: Array, factor: Factor | None
     ) -> Mode | None:
         """Climb. Where factoring is dear, a `factor` serves for as long as it converges quickly."""
-        density, previous = self.density, np.inf
-        is_dear = density.layout.work > 3 * density.cells and not density.is_quadratic
-        values, slopes, matrix = conditional.newton(node)
-        for _ in range(100):
+        density, previous, floor, step = (
+            self.density,
+            np.inf,
+            np.array(-np.inf),
+            np.zeros_like(node),
+        )
+        is_dear = density.layout.work > 3 * density.cells
+        for _ in range(_MOST_TRIALS):
+            values, slopes, matrix = conditional.newton(node + step)
+            if not (rose := (values > floor)[0, :-1]).all():
+                if not step.any():
+                    return None
+                step = step * np.where(rose, 1.0, 0.3)[density.groups]
+                continue
+            node = node + step
             if not np.isfinite(values.sum() + slopes.sum()):
                 return None
-            is_fresh = factor is not None and (
-                matrix is factor.matrix or np.array_equal(matrix, factor.matrix)
-            )
             stale = np.vdot(slopes, factor.solve(slopes)) if factor and is_dear else np.inf
-            if not is_fresh and not _ARRIVED < stale < min(previous / 30, 1e-1):
-                factor, is_fresh = Factor.of(density.layout, matrix), True
+            if is_fresh := not _ARRIVED < stale < min(previous / 30, 0.1):
+                factor = Factor.of(density.layout, matrix)
             if factor is None:
                 return None
             step = factor.solve(slopes)
@@ -67,15 +96,5 @@ class Modes:
             if is_fresh and (distance < _ARRIVED or previous / 4 < distance < _NEAR):
                 return Mode(x, conditional, node, values, factor) if factor.is_proper else None
             floor = values - 1e-10 - 1e4 * EPS * np.abs(values) - _NEAR * (distance < _NEAR)
-            for _ in range(25):
-                if density.is_quadratic:
-                    (values, slopes), matrix = conditional.ascent(node + step), factor.matrix
-                else:
-                    values, slopes, matrix = conditional.newton(node + step)
-                if (rose := (values >= floor)[0, :-1]).all():
-                    break
-                step = step * np.where(rose, 1.0, 0.3)[density.groups]
-            else:
-                return None
-            node, previous = node + step, distance
+            previous = distance
         return None

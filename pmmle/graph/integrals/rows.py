@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -81,22 +81,38 @@ def _derivatives(
     )
 
 
-class RowsGiven:
-    """The rows at given coefficients. `places` holds the effects' places in the elimination."""
+class Block:
+    """Some rows with their groups, and their effects' places in the elimination."""
 
-    def __init__(
-        self, rows: RowDensity, places: dict[Expression, Array], coefficients: Array
-    ) -> None:
-        self.rows, self.derivatives = rows, derivatives_of(rows)
-        self.inputs: dict[Expression, Any] = dict(rows.columns)
-        self.loadings: dict[Expression, Loadings] = {}
-        for name, predictor in rows.predictors.items():
-            self.inputs[name] = predictor.fixed.at(coefficients)
+    def __init__(self, rows: RowDensity, groups: Array, layout: Elimination) -> None:
+        self.rows, self.groups, self.derivatives = rows, groups, derivatives_of(rows)
+        self.places = {name: layout.place[each.effects] for name, each in rows.predictors.items()}
+
+
+class RowsGiven:
+    """A block of rows at given coefficients."""
+
+    def __init__(self, block: Block, coefficients: Array) -> None:
+        self.rows, self.groups, self.derivatives = block.rows, block.groups, block.derivatives
+        self._places, self._coefficients = block.places, coefficients
+
+    # These are computed when first needed, which is in the threads that work on the block.
+
+    @cached_property
+    def inputs(self) -> dict[Expression, Any]:
+        fixed = {name: p.fixed.at(self._coefficients) for name, p in self.rows.predictors.items()}
+        return self.rows.columns | self.rows.tables | fixed
+
+    @cached_property
+    def loadings(self) -> dict[Expression, Loadings]:
+        found = {}
+        for name, predictor in self.rows.predictors.items():
             if predictor.loadings:
                 values = np.empty(predictor.effects.shape)
                 for slot, loading in zip(values, predictor.loadings, strict=True):
-                    slot[:] = loading.at(coefficients)
-                self.loadings[name] = Loadings(predictor.effects, places[name], values)
+                    slot[:] = loading.at(self._coefficients)
+                found[name] = Loadings(predictor.effects, self._places[name], values)
+        return found
 
     def at(self, nodes: Array) -> RowsAt:
         moved = {name: z.times(nodes, self.inputs[name]) for name, z in self.loadings.items()}
@@ -127,11 +143,15 @@ class RowsAt:
         return values
 
     def pull_values(self, weights: Array, pulled: Array, slopes: Array) -> None:
+        """Differentiate the log densities, times the `weights` of their groups."""
         first, weight = self.given.derivatives.first, weight_of()
-        self.inputs[weight] = weights
-        # A node without weight may be impossible, and have no slope.
-        weighted = (apply("Switch", weight, apply("Mul", weight, v), ZERO) for v in first.values())
-        self._pull(zip(first, self.compute(*weighted), strict=True), {}, pulled, slopes)
+        outputs: Iterable[Expression] = first.values()
+        if not (weights == 1).all():
+            self.inputs[weight] = weights.take(self.given.groups, axis=1)
+            outputs = [apply("Mul", weight, slope) for slope in outputs]
+        if not weights.all():  # A node without weight may be impossible, and have no slope.
+            outputs = [apply("Switch", weight, slope, ZERO) for slope in outputs]
+        self._pull(zip(first, self.compute(*outputs), strict=True), {}, pulled, slopes)
 
     def pull_information(
         self, layout: Elimination, weights: Array, pulled: Array, slopes: Array

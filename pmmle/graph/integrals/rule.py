@@ -13,6 +13,8 @@ import numpy as np
 from pmmle.core.arrays import Array
 from pmmle.core.objective import Space
 from pmmle.graph.backend.derivatives import Marginal
+from pmmle.graph.integrals import louis
+from pmmle.graph.integrals.by_rows import ByRows, GivenRows
 from pmmle.graph.integrals.joint import JointDensity
 from pmmle.graph.integrals.mode import Mode, Modes
 from pmmle.optimise.differences import difference_gradient
@@ -21,6 +23,8 @@ from pmmle.optimise.differences import difference_gradient
 _CELLS_AT_ONCE = 4_000_000
 # Past this pivot, rounding in the mode begins to show in the gradient.
 _STIFF = 100.0
+# Differences give the information up to this work. Louis's formula needs an array for the scores.
+_DEAR_HESSIAN, _MOST_SCORES = 1_000_000, 50_000_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Integral(Marginal):
         step = max(_CELLS_AT_ONCE // len(density.groups), 1)
         self._stacks = [slice(first, first + step) for first in range(0, nodes, step)]
         self._last: tuple[Mode, Array, Array] | None = None
+        self._gradient: tuple[Array, float, Array] | None = None
 
     def under(self, rule: Rule | None) -> Integral:
         return Integral(self.modes, self.space, rule)
@@ -72,6 +77,10 @@ class Integral(Marginal):
     def point(self, x: Array) -> Array | None:
         mode = self.modes.at(x)
         return None if mode is None else np.append(x, mode.node[0, self.density.copies])
+
+    def largest_log_gamma(self, x: Array) -> float:
+        mode = self.modes.at(x)
+        return np.inf if mode is None else mode.conditional.largest_log_gamma(mode.node)
 
     def weigh(self, mode: Mode) -> tuple[Array, Array]:
         """Return what the rule adds to each group's log integral, and each node's share in it."""
@@ -95,11 +104,26 @@ class Integral(Marginal):
         return float(np.sum((mode.values + widths + self.weigh(mode)[0]) * self.density.counts))
 
     def gradient(self, x: Array) -> tuple[float, Array]:
+        if (known := self._gradient) and np.array_equal(known[0], x):
+            return known[1:]
         if (mode := self.modes.at(x)) is None or not np.isfinite(value := self.value(x)):
             return -np.inf, np.full(len(x), np.nan)
         if np.isfinite(slopes := self.slopes(mode, self.weigh(mode)[1])).all():
+            self._gradient = mode.x, value, slopes
             return value, slopes
         return difference_gradient(self.value, x, self.space.bounded)
+
+    def information(self, x: Array, directions: Array) -> Array | None:
+        density, rule = self.density, self.rule
+        is_dear = self.work * len(x) > _DEAR_HESSIAN and directions.shape[1] > 1
+        if not (is_dear and rule and rule.is_grid and isinstance(density, ByRows)):
+            return None
+        if len(x) * max(density.cells, len(rule) * len(density.groups)) > _MOST_SCORES:
+            return None
+        if (mode := self.modes.at(x)) is None or not isinstance(mode.conditional, GivenRows):
+            return None
+        nodes = mode.node + mode.factor.colour(rule.scores_of(density, slice(None)))
+        return louis.information(density, mode.conditional, nodes, self.weigh(mode)[1]) @ directions
 
     def slopes(self, mode: Mode, shares: Array) -> Array:
         """Differentiate at fixed nodes, and then follow them back through L and the mode."""

@@ -83,7 +83,7 @@ class RandomEffects(Integrator):
         with suppress(NoStructureError):
             on_data = graph.on(joint.data, [generic, trial])
             density = ByRows(read_structure(on_data), joint, start)
-            if on_data.agrees_with(density.given(generic).values(trial[None]).sum()):
+            if on_data.agrees_with(lambda: density.given(generic).values(trial[None]).sum()):
                 return density
         if joint.derivatives.information is None:
             raise InputError(

@@ -106,6 +106,9 @@ class Restricted(Marginal):
     def point(self, x: Array) -> Array | None:
         return self.whole.point(x)
 
+    def largest_log_gamma(self, x: Array) -> float:
+        return 0.0
+
     def is_quadratic(self, x: Array) -> bool:
         """Say whether the likelihood near `x` is quadratic: not if the mean sets a variance."""
         way = self.steps.sum(axis=1)

@@ -6,19 +6,22 @@ factor. The first is the constant 1.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from pmmle.core.arrays import Array
 from pmmle.graph.predictors.expression import Expression, leaf
 
 #: One value for all rows, or an array with one for each.
 type ByRow = Any
+
+_NO_OFFSET = 0.0
 
 
 class Product(NamedTuple):
@@ -59,7 +62,7 @@ class Design:
 
     @classmethod
     def of(cls, products: list[Product]) -> Design:
-        offset, columns = 0.0, []
+        offset, columns = _NO_OFFSET, []
         intercepts, dense, gathered = (list[tuple[ByRow, ByRow]]() for _ in range(3))
         for product in products:
             weight, places, _, matrix = product
@@ -86,7 +89,8 @@ class Design:
         return not (self.columns or np.ndim(self.offset))
 
     def at(self, coefficients: Array) -> ByRow:
-        return self.offset + self.times(coefficients)
+        changes = self.times(coefficients)
+        return changes if self.offset is _NO_OFFSET else self.offset + changes
 
     def times(self, coefficients: Array) -> ByRow:
         """Multiply a vector of coefficients, or a matrix with a vector in each column."""
@@ -94,7 +98,7 @@ class Design:
         if self.intercepts:
             total = np.dot(self.intercepts.matrix, coefficients[self.intercepts.places])
         for matrix, places, scale in self.columns:
-            total = total + matrix @ (scale * coefficients[places])
+            total = total + matrix.dot(scale * coefficients[places])
         return total
 
     def pull(self, slopes: Array, total: Array) -> None:
@@ -103,11 +107,37 @@ class Design:
             weights, places, _ = self.intercepts
             np.add.at(total, places, np.multiply.outer(weights, slopes.sum(axis=0)))
         for matrix, places, scale in self.columns:
-            np.add.at(total, places, scale * (matrix.T @ slopes))
+            np.add.at(total, places, scale * matrix.T.dot(slopes))
+
+    def add_cross(self, weights: Array, other: Design, total: Array, mirrored: bool) -> None:
+        """Add ``self' diag(weights) other`` to `total`; if `mirrored`, its transpose too."""
+        for one, two in itertools.product(self._parts, other._parts):
+            block = _cross(one.matrix, weights, two.matrix) * (one.scale * two.scale)
+            if issparse(block):
+                block = block.tocoo()
+                rows, columns, block = one.places[block.row], two.places[block.col], block.data
+            else:
+                rows, columns = one.places[:, None], two.places
+            np.add.at(total, (rows, columns), block)
+            if mirrored:
+                np.add.at(total, (columns, rows), block)
+
+    @property
+    def _parts(self) -> list[Columns]:
+        return [self.intercepts, *self.columns] if self.intercepts else self.columns
 
     def take(self, rows: Array | slice) -> Design:
         columns = [part._replace(matrix=part.matrix[rows]) for part in self.columns]
         return Design(_take(self.offset, rows), self.intercepts, columns)
+
+
+def _cross(left: Any, weights: Array, right: Any) -> Any:
+    """Return ``left' diag(weights) right``, where a vector stands for a matrix of equal rows."""
+    if left.ndim == 1:
+        return np.outer(left, weights.sum() * right if right.ndim == 1 else right.T.dot(weights))
+    if right.ndim == 1 or (issparse(right) and not issparse(left)):
+        return _cross(right, weights, left).T
+    return (left.T * weights).dot(right)
 
 
 def _sparse(gathered: list[tuple[ByRow, Array]]) -> Columns:
@@ -161,12 +191,13 @@ class Predictor:
 
 @dataclass(frozen=True)
 class RowDensity:
-    """The log density of some rows: a `function` of columns of data and of predictors."""
+    """The log density of some rows: a `function` of columns of data, predictors and tables."""
 
     count: int
     function: Expression
     columns: dict[Expression, Array]
     predictors: dict[Expression, Predictor]
+    tables: dict[Expression, Array]
 
     def take(self, rows: Array | slice) -> RowDensity:
         """Keep some of the rows."""

@@ -42,6 +42,8 @@ class Expression:
         name, inputs = self.name, self.inputs
         if name in ("Add", "Sub", "Neg"):
             return apply(name, *slopes)
+        if name == "Take":
+            return apply(name, slopes[0], inputs[1])
         if name == "Switch":
             # The branch that is not taken may well have no slope.
             return apply(name, inputs[0], *slopes[1:])
@@ -85,6 +87,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Exp": np.exp,
     "LogSumExp": _chained(np.logaddexp),
     "Switch": _choose,
+    "Take": np.take,
+    "GT": np.greater,
     "AND": np.logical_and,
     "OR": np.logical_or,
     "Invert": np.logical_not,
@@ -216,6 +220,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "Mul": _multiply,
     "TrueDiv": _divide,
     "Switch": _switch,
+    "Take": lambda table, places: None if any(v.name == "table" for v in table.leaves) else table,
     "AND": _both,
     "OR": _either,
     "LE": _at_most,

@@ -1,4 +1,4 @@
-"""Computing expressions for all rows, as a straight run of NumPy calls on blocks of them."""
+"""Computing expressions for all rows, as a straight run of NumPy calls."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from pmmle.core.arrays import Array
-from pmmle.data.threads import in_threads
-from pmmle.graph.predictors.expression import FUNCTIONS, Expression, in_order
-
-#: Arrays of this many cells stay in the processor's cache.
-BLOCK = 32_768
+from pmmle.graph.predictors.expression import FUNCTIONS, ONE, ZERO, Expression, apply, in_order
 
 type Inputs = Mapping[Expression, Any]
 
@@ -19,22 +15,9 @@ type Inputs = Mapping[Expression, Any]
 def evaluate(
     outputs: tuple[Expression, ...], inputs: Inputs, shape: tuple[int, ...]
 ) -> list[Array]:
-    """Compute `outputs` as arrays of `shape`, whose last axis is the rows. Do not write to them."""
+    """Compute `outputs` as arrays of `shape`. Do not write to them."""
     leaves, function = _compiled(outputs)
-    values, rows = [inputs[each] for each in leaves], shape[-1]
-    if rows <= 2 * BLOCK:
-        return [_filled(result, shape) for result in function(*values)]
-    results = [np.empty(shape) for _ in outputs]
-
-    def fill(first: int) -> None:
-        block = slice(first, first + BLOCK)
-        with np.errstate(all="ignore"):
-            parts = function(*(v[..., block] if np.shape(v)[-1:] == (rows,) else v for v in values))
-        for result, part in zip(results, parts, strict=True):
-            result[..., block] = part
-
-    list(in_threads(fill, range(0, rows, BLOCK)))
-    return results
+    return [_filled(result, shape) for result in function(*[inputs[each] for each in leaves])]
 
 
 def _filled(values: Any, shape: tuple[int, ...]) -> Array:
@@ -61,3 +44,15 @@ def _compiled(outputs: tuple[Expression, ...]) -> tuple[list[Expression], Callab
     }
     exec("\n".join(lines), scope)
     return leaves, scope["formula"]
+
+
+@lru_cache(maxsize=256)
+def log_gammas(function: Expression) -> tuple[Expression, ...]:
+    """Return the log gamma functions of predictors, for each row. Near a pole they count as 0."""
+    steps = in_order([function])
+    places = {step.inputs[0]: step.inputs[1] for step in steps if step.name == "Take"}
+    found = []
+    for step in (step for step in steps if step.name == "GammaLn"):
+        size = apply("Switch", apply("GT", *step.inputs, ONE), step, ZERO)
+        found.append(apply("Take", size, places[step]) if step in places else size)
+    return tuple(found)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,9 @@ from pmmle.core.arrays import Array
 from pmmle.graph.backend.compiling import Compiled, without_c
 from pmmle.graph.backend.rewrites import tidy
 from pmmle.graph.backend.tensors import Tensor, computed_in, operation_name
-from pmmle.graph.predictors.coefficients import Coefficients
+from pmmle.graph.predictors.coefficients import Coefficients, FunctionsOfCoordinates
+
+_MOST_CHECKED = 200_000
 
 
 class DensityGraph:
@@ -45,9 +47,12 @@ class DensityGraph:
         self._steady = [v for v in dict.fromkeys(used) if v not in self.moving and v.owner]
         self._unsized = [v for v in self.results if None in getattr(v.type, "shape", ())]
         wanted = [*self._steady, *(pt.as_tensor(v.shape) for v in self._unsized)]
-        wanted.append(sum(term.sum() for term in self.terms))
+        # On large data, the check of a reading would cost as much as several steps of the climb.
+        sizes = (math.prod(n or 1 for n in term.type.shape) for term in self.terms)
+        is_checked = sum(sizes) <= _MOST_CHECKED
+        wanted.append(sum(term.sum() for term in self.terms) if is_checked else pt.constant(np.nan))
         self._function = Compiled(self._inputs, wanted, data, "python")
-        self._coefficients: dict[tuple[Tensor, ...], Coefficients] = {}
+        self._coefficients: dict[tuple[Tensor, ...], Coefficients] = {(x,): Coefficients()}
 
     def on(self, data: Sequence[Array], point: Sequence[Array]) -> GraphOnData:
         """Compute what depends on the data alone. `point` is a possible `x` and `u`."""
@@ -66,7 +71,7 @@ class DensityGraph:
 
     def coefficients(self, graphs: tuple[Tensor, ...]) -> Coefficients:
         if graphs not in self._coefficients:
-            self._coefficients[graphs] = Coefficients(self.x, graphs, self.data)
+            self._coefficients[graphs] = FunctionsOfCoordinates(self.x, graphs, self.data)
         return self._coefficients[graphs]
 
 
@@ -94,8 +99,8 @@ class GraphOnData:
     def size(self, variable: Tensor) -> int:
         return math.prod(self.shape(variable))
 
-    def agrees_with(self, total: float) -> bool:
-        """Check a reading of the graph by its own total. At an impossible point, any passes."""
-        if not np.isfinite(self.total):
-            return True
-        return bool(np.isclose(total, self.total, rtol=1e-8, atol=1e-8))
+    def agrees_with(self, total: Callable[[], float]) -> bool:
+        """Check a reading by the `total` that it gives, if the graph's own is finite."""
+        return not np.isfinite(self.total) or math.isclose(
+            total(), self.total, rel_tol=1e-8, abs_tol=1e-8
+        )

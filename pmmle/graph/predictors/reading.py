@@ -27,6 +27,7 @@ from pmmle.graph.predictors.graph import GraphOnData
 from pmmle.graph.predictors.places import Places, numbering
 from pmmle.graph.predictors.splitting import split
 from pmmle.graph.predictors.summands import SHORT, Summand, summands
+from pmmle.graph.predictors.tabulating import tabulated
 
 # A sum of effects may be this long.
 _LONGEST_SUM = 5000
@@ -43,10 +44,14 @@ _SOURCES = {
 
 
 class Structure(NamedTuple):
-    """Sets of rows whose log densities add up to a model's, and their predictors' coefficients."""
+    """Sets of rows whose log densities add up to a model's, and their predictors' coefficients.
+
+    `extent` is the size of the largest array from which those are computed.
+    """
 
     rows: list[RowDensity]
     coefficients: Coefficients
+    extent: int
 
 
 @quietly
@@ -59,7 +64,8 @@ def read_structure(graph: GraphOnData) -> Structure:
     except RecursionError as error:
         raise NoStructureError from error
     try:
-        return Structure(rows, graph.graph.coefficients(tuple(offsets)))
+        extent = max((graph.extents.get(each, 0) for each in offsets), default=0)
+        return Structure(rows, graph.graph.coefficients(tuple(offsets)), extent)
     except NO_DERIVATIVE as error:
         raise NoStructureError from error
 
@@ -82,7 +88,7 @@ class _Reader:
             density = apply("Switch", density, number(0), number(-np.inf))
         for factor, power in factors:
             density = apply("Mul" if power > 0 else "TrueDiv", density, self.at(factor, Places(0)))
-        return split(self.count, apply("Mul", number(weight), density), self.leaves)
+        return tabulated(split(self.count, apply("Mul", number(weight), density), self.leaves))
 
     def at(self, variable: Tensor, places: Places) -> Expression:
         """Return the expression for the element of `variable` that each row uses."""
@@ -101,7 +107,14 @@ class _Reader:
         if sources and len(sources) == 1:
             return self.at(*sources[0][:2])
         is_random = variable in self.random
-        if is_random or self.graph.extents.get(variable, 0) >= max(self.count, 2):
+        # Without effects nothing needs a function of a single coordinate as a coefficient.
+        is_scalar = (
+            self.graph.graph.u is None
+            and variable.owner
+            and is_elementwise(variable)
+            and self.graph.size(variable) == 1
+        )
+        if is_random or is_scalar or self.graph.extents.get(variable, 0) >= max(self.count, 2):
             try:
                 return self._chosen(sources) if sources else self._computed(variable, places)
             except NoStructureError:

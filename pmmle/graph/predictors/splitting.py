@@ -41,7 +41,7 @@ def split(count: int, density: Expression, leaves: dict[Expression, Product]) ->
             else expression
         )
 
-    return RowDensity(count, cut(density), columns, predictors)
+    return RowDensity(count, cut(density), columns, predictors, {})
 
 
 def _sums(density: Expression, leaves: dict[Expression, Product]) -> dict[Expression, Sum]:

@@ -29,6 +29,7 @@ from pmmle.graph.backend.tensors import (
     reads,
     sources_of,
 )
+from pmmle.graph.reading.known import known_inputs, value_of
 from pmmle.graph.reading.supports import Supports
 
 _LINEAR = {
@@ -37,8 +38,8 @@ _LINEAR = {
     *("Split", "Repeat", "ExtractDiag", "AllocDiag", "Second", "CheckParameterValue"),
 }
 _PRODUCTS = {"Mul", "Dot", "TrueDiv", "StructuredDot", "Einsum", "SolveTriangular", "Solve", "Scan"}
-# A variable with this many rows of its own may be a measurement model.
-_MANY_ROWS = 30
+#: A variable with this many values, one for each row, may be a measurement model.
+MANY = 30
 # Each element of a scale up to this size is tried by itself.
 _FEW_ELEMENTS = 40
 
@@ -60,6 +61,7 @@ class Lookalikes:
         self.model, self.counted, self.hidden, self.start = model, counted, set(hidden), start
         self.support_of = support_of
         self.inputs = {rv: plain(rv).type(rv.name) for rv in model.basic_RVs}
+        self.known = known_inputs(model)
 
     def vectors(self, excluded: Collection[str]) -> list[Tensor]:
         """List those with a fixed, proper distribution: the longest first, and then the real."""
@@ -92,9 +94,7 @@ class Lookalikes:
     def refuse_if_by_row(self, vectors: list[Tensor], named: list[str]) -> None:
         """Ask about a variable with a value for each row. `named` are the hidden variables."""
         rows = {v.type.shape[0] for v in self.model.observed_RVs if v.ndim}
-        long = [
-            rv for rv in vectors if self.start[rv.name].size >= _MANY_ROWS and rv not in self.hidden
-        ]
+        long = [rv for rv in vectors if self.start[rv.name].size >= MANY and rv not in self.hidden]
         if None in rows and long:
             rows = {len(v) for v in self._seen(self._point) if v.ndim}
         own = [rv for rv in long if set(self.start[rv.name].shape) & rows and self._is_by_row(rv)]
@@ -117,7 +117,8 @@ class Lookalikes:
             plain(g) for v in self.counted for g in (arguments_of(v) if v in self.inputs else [v])
         ]
         values = {rv: like(rv, hole) for rv, hole in self.inputs.items()}
-        return unchecked(lowered(frozen(graph_replace(seen, values, strict=False)))) if seen else []
+        graphs = frozen(graph_replace(seen, values, strict=False), self.known) if seen else []
+        return unchecked(lowered(graphs)) if seen else []
 
     @cached_property
     def _users(self) -> dict[Tensor, list[Tensor]]:
@@ -199,7 +200,7 @@ class Lookalikes:
 
     def _can_grow(self, rv: Tensor) -> bool:
         lower, upper = self._bounds(rv)
-        is_open = np.isinf(upper).all() and np.isin(lower, [0, -np.inf]).all()
+        is_open = np.all((lower < 0) & (upper > 0)) or np.all((lower == 0) & np.isinf(upper))
         return bool(is_open) and self.support_of(rv).kind in ("box", "zerosum")
 
     @cached_property
@@ -218,7 +219,9 @@ class Lookalikes:
 
     def _function(self, graphs: list[Tensor]) -> Function:
         holes = list(self.inputs.values())
-        function = Compiled(holes, graphs, [], "python").bind([])
+        function = Compiled(holes, graphs, list(self.known.values()), "python").bind(
+            [*map(value_of, self.known)]
+        )
         return lambda point: function(*(np.asarray(point[v.name], v.dtype) for v in holes))
 
     @cached_property
@@ -269,9 +272,7 @@ class Lookalikes:
         values, count = self._point[rv.name], len(self.model.observed_RVs)
         here = self._seen(self._point)
         shapes = {
-            v.shape
-            for v in here[:count]
-            if v.ndim and len(v) in values.shape and len(v) >= _MANY_ROWS
+            v.shape for v in here[:count] if v.ndim and len(v) in values.shape and len(v) >= MANY
         }
         moved = values.copy()
         moved.flat[values.size // 2] *= 0.9

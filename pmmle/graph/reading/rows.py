@@ -9,16 +9,12 @@ from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
 from pmmle.graph.backend.tensors import (
     Tensor,
-    constants_in,
     distribution_name,
     parents_of,
     uncensored,
 )
 from pmmle.graph.reading.roles import Roles
-from pmmle.graph.reading.terms import Terms
-
-#: A potential ``x`` is of rows with frequencies if the model has data named ``x_weights``.
-WEIGHTS = "{}_weights"
+from pmmle.graph.reading.terms import WEIGHTS, Terms
 
 
 class RowCount(NamedTuple):
@@ -45,7 +41,7 @@ def count_rows(
         groups[key] = max(groups.get(key, 0), lengths[name])
     sums = [p for p in roles.potentials if not shapes[counted.index(p)]]
     # A sum may be of any number of rows, unless it holds no data but for rows that are known.
-    hidden = (array.shape[0] for array in constants_in(terms.terms[p.name] for p in sums))
+    hidden = (array.shape[0] for array in terms.predictors(terms.terms[p.name] for p in sums))
     if (sums and not any(groups.values())) or not set(hidden) <= set(lengths.values()):
         return RowCount(np.nan, list(keys.values()))
     if not any(groups.values()):

@@ -1,13 +1,13 @@
 """A model's log densities as plain graphs of its free variables and its observed values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob import conditional_logp
-from pytensor.graph import graph_replace
+from pytensor.graph import ancestors, graph_replace
 
 from pmmle.core.arrays import Array, Values
 from pmmle.core.errors import InputError
@@ -16,6 +16,7 @@ from pmmle.graph.backend.compiling import Compiled, evaluate, lowered
 from pmmle.graph.backend.precision import wide_dtype
 from pmmle.graph.backend.tensors import (
     Tensor,
+    constants_in,
     depends_on,
     frozen,
     is_discrete,
@@ -25,8 +26,12 @@ from pmmle.graph.backend.tensors import (
     parents_of,
     plain,
 )
+from pmmle.graph.reading.known import known_inputs, value_of
 from pmmle.graph.reading.normalising import normalised
-from pmmle.graph.reading.roles import Roles
+from pmmle.graph.reading.roles import Roles, is_imputed
+
+#: A potential ``x`` is of rows with frequencies if the model has data named ``x_weights``.
+WEIGHTS = "{}_weights"
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Terms:
         The observed variables as random draws, given the parameters.
     observed : dict
         The values of `data`.
+    inputs, known : dicts
+        The further inputs that stand for some of the model's predictors, and their values by name.
     """
 
     model: pm.Model
@@ -52,26 +59,41 @@ class Terms:
     derived: dict[str, Tensor]
     draws: dict[str, Tensor]
     observed: Values
+    inputs: dict[Tensor, Tensor]
+    known: Values
+
+    @property
+    def given(self) -> dict[Tensor, Array]:
+        """The value of each input but the free variables."""
+        holes = [*self.data.values(), *self.inputs.values()]
+        return dict(zip(holes, [*self.observed.values(), *self.known.values()], strict=True))
+
+    def predictors(self, graphs: Iterable[Tensor]) -> list[Array]:
+        """List the arrays of known values in graphs, other than the observed ones."""
+        used = set(ancestors(graphs := list(graphs)))
+        own = (self.known[hole.name] for hole in self.inputs.values() if hole in used)
+        return constants_in(graphs) + [values for values in own if values.size > 1]
 
     def in_inputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Express graphs of the model's random variables in `free` and `data`."""
         inputs = self.free | self.data
         values = {self.model[name]: like(self.model[name], v) for name, v in inputs.items()}
-        return lowered(frozen(graph_replace([plain(v) for v in outputs], values, strict=False)))
+        graphs = graph_replace([plain(v) for v in outputs], values, strict=False)
+        return lowered(frozen(graphs, self.inputs))
 
     def function(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], point: Values
     ) -> Callable[..., list[Array]]:
         """Compile graphs as a function of `inputs`, with the other variables at `point`."""
         values = {v: np.asarray(point[n], v.dtype) for n, v in self.free.items() if v not in inputs}
-        values |= {self.data[name]: observed for name, observed in self.observed.items()}
+        values |= self.given
         return Compiled(inputs, outputs, list(values), "python").bind(list(values.values()))
 
     def at(self, outputs: Sequence[Tensor], point: Values) -> list[Array]:
         """Compute graphs of `free` and `data` once."""
         values = {v: np.asarray(point[name], v.dtype) for name, v in self.free.items()}
         try:
-            return evaluate(outputs, values | {self.data[n]: v for n, v in self.observed.items()})
+            return evaluate(outputs, values | self.given)
         except Exception as error:
             reason = str(error).partition("\n")[0]
             raise InputError(
@@ -82,7 +104,7 @@ class Terms:
 
 def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     """Derive the log densities, without those of the priors."""
-    observed = _observed_values(model)
+    observed = observed_values(model)
     free = {
         rv.name: pt.TensorType(wide_dtype(rv.dtype), start[rv.name].shape)(rv.name)
         for rv in model.free_RVs
@@ -94,7 +116,14 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     paired = [rv for rv in roles.idle if set(rv.owner.outputs) & set(roles.observed)]
     valued = roles.observed + roles.discrete + roles.continuous + paired
     given = {rv: like(rv, free[rv.name]) for rv in roles.parameters}
-    rvs = dict(zip(valued, frozen(graph_replace(valued, given, strict=False)), strict=True))
+    # How hidden states and missing cells are tied to rows depends on the predictors' values.
+    known = (
+        {}
+        if roles.discrete or any(is_imputed(model, rv) for rv in roles.hidden)
+        else known_inputs(model)
+    )
+    known = {v: hole for v, hole in known.items() if not hole.name.endswith(WEIGHTS.format(""))}
+    rvs = dict(zip(valued, frozen(graph_replace(valued, given, strict=False), known), strict=True))
     values = {rvs[rv]: like(rvs[rv], inputs[rv.name]) for rv in valued}
     try:
         logps = conditional_logp(values, warn_rvs=False)
@@ -113,6 +142,8 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
         derived={},
         draws={rv.name: plain(rvs[rv]) for rv in roles.observed},
         observed=observed,
+        inputs=known,
+        known={hole.name: value_of(variable) for variable, hole in known.items()},
     )
     derived = [v for v in model.deterministics if not parents_of(model, [v]) & set(roles.idle)]
     graphs = density.in_inputs(roles.potentials + derived)
@@ -135,7 +166,8 @@ def terms_of(model: pm.Model, roles: Roles, start: Values) -> Terms:
     return density
 
 
-def _observed_values(model: pm.Model) -> Values:
+def observed_values(model: pm.Model) -> Values:
+    """Compute and check the values of the observed variables."""
     values = {}
     for rv in model.observed_RVs:
         graph = plain(model.rvs_to_values[rv])
@@ -144,14 +176,15 @@ def _observed_values(model: pm.Model) -> Values:
         [graph] = lowered(frozen([graph]))
         values[rv.name] = np.array(evaluate([graph], {})[0])
         if is_discrete(rv):
-            _check_whole(rv.name, graph)
+            is_cast = graph.owner and operation_name(graph) == "Cast"
+            check_whole(rv.name, evaluate(graph.owner.inputs if is_cast else [graph], {})[0])
     return values
 
 
-def _check_whole(name: str, graph: Tensor) -> None:
+def check_whole(name: str, given: Array) -> None:
     """Refuse fractions as a discrete variable's data. PyMC casts them, in the graph or before."""
-    is_cast = graph.owner and operation_name(graph) == "Cast"
-    [given] = evaluate(graph.owner.inputs if is_cast else [graph], {})
+    if given.dtype.kind != "f":
+        return
     fractions = np.argwhere(given != np.trunc(given))
     if len(fractions):
         row = fractions[0].tolist()

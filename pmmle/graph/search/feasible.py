@@ -6,7 +6,6 @@ import numpy as np
 
 from pmmle.core.arrays import Array
 from pmmle.core.errors import FitError, InputError
-from pmmle.graph.backend.tensors import constants_in
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.optimise.steps import visit
 
@@ -37,8 +36,8 @@ def feasible_start(likelihood: ModelLikelihood, x: Array, rng: np.random.Generat
 
 
 def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
-    for name, term in likelihood.program.density.terms.items():
-        for array in constants_in([term]):
+    for name, term in likelihood.density.terms.items():
+        for array in likelihood.density.predictors([term]):
             if len(gaps := np.argwhere(np.isnan(array.squeeze()))):
                 raise InputError(
                     f"A predictor of {name!r} is NaN at {gaps[0].tolist()}. Drop the rows with "
@@ -49,7 +48,7 @@ def _refuse_missing_predictors(likelihood: ModelLikelihood) -> None:
 def _why_impossible(likelihood: ModelLikelihood, x: Array) -> Exception:
     """Name the first row that is impossible at the start."""
     program = likelihood.program
-    density, counted = program.density, program.roles.observed + program.roles.potentials
+    density, counted = likelihood.density, program.roles.observed + program.roles.potentials
     terms = density.at(
         [density.terms[v.name] for v in counted], program.start | likelihood.natural(x)
     )

@@ -7,12 +7,14 @@ import numpy as np
 from pmmle.core.arrays import Array
 from pmmle.core.variables import unwrapped
 from pmmle.graph.likelihood import ModelLikelihood
+from pmmle.graph.predictors.regression import Regression
 from pmmle.inference.examination import natural_at_edges
 from pmmle.inference.factors import beside_infinity
 from pmmle.inference.flat_top import centred
 from pmmle.inference.likelihood import Peak
 from pmmle.optimise.maximiser import Climb, maximise, quick_climb
-from pmmle.optimise.steps import visit
+from pmmle.optimise.steps import Point, bfgs, visit
+from pmmle.optimise.tolerances import SAME_HEIGHT
 
 
 def peak_at(likelihood: ModelLikelihood, climb: Climb, near: Array | None = None) -> Peak:
@@ -84,4 +86,33 @@ def climb_from(likelihood: ModelLikelihood, x: Array, like: Climb) -> Peak:
         return Peak(natural_at_edges(likelihood, point.x, like.ends), point.value)
     return peak_at(
         likelihood, maximise(likelihood, x, likelihood.effort, like.curvature.scale), near=x
+    )
+
+
+def climbed(likelihood: ModelLikelihood, peak: Peak, narrowing: float = 1.0) -> Peak:
+    """Climb from the peak of a like likelihood, and from any rival that has overtaken it there.
+
+    The standard errors here are about `narrowing` times those there.
+    """
+    assert peak.climb is not None
+    old, effort = peak.climb, replace(likelihood.effort, lean=False)
+    starts = [
+        Point(x, np.nan_to_num(likelihood.gradient(x)[0], nan=-np.inf, neginf=-np.inf))
+        for x in (old.x, *peak.rivals[:3])
+    ]
+    starts = [start for start in starts if start.value > starts[0].value - 2] or starts[:1]
+    if starts[0].value == -np.inf:
+        return replace(peak, climb=replace(old, outcome="stopped"))
+    basis = old.basis(likelihood.space) * narrowing
+    # Where the Hessian costs no more than a few gradients, Newton's method does better.
+    steps = 0 if isinstance(likelihood.marginal, Regression) else 40
+    ends = (bfgs(likelihood, start, basis, steps, effort.close / 3)[0] for start in starts)
+    best = max(ends, key=lambda end: end.value)
+    new = peak_at(likelihood, maximise(likelihood, best.x, effort, old.curvature.scale * narrowing))
+    # The starts keep their distances below the peak.
+    gain = new.loglik - peak.loglik if np.isfinite(peak.loglik) else 0.0
+    records = tuple(replace(start, loglik=start.loglik + gain) for start in peak.starts)
+    rivals = tuple(x for x in peak.rivals if abs(likelihood.value(x) - new.loglik) > SAME_HEIGHT)
+    return replace(
+        peak, params=new.params, loglik=new.loglik, climb=new.climb, starts=records, rivals=rivals
     )

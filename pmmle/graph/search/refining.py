@@ -14,11 +14,9 @@ from pmmle.graph.integrals.quadrature import MOST_IN_GROUP, grids
 from pmmle.graph.integrals.rule import Integral, Rule
 from pmmle.graph.integrals.sampling import gradient_errors, sample, weights_variance
 from pmmle.graph.likelihood import ModelLikelihood
-from pmmle.graph.search.peaks import peak_at
+from pmmle.graph.search.peaks import climbed
 from pmmle.inference.likelihood import Peak
-from pmmle.optimise.maximiser import Climb, maximise
-from pmmle.optimise.steps import bfgs, visit
-from pmmle.optimise.tolerances import SAME_HEIGHT
+from pmmle.optimise.maximiser import Climb
 
 
 class Error(NamedTuple):
@@ -38,7 +36,7 @@ class Error(NamedTuple):
 
 
 # Quadrature has enough nodes when more would change no more than this.
-_SETTLED = Error(3e-4, 3e-4)
+_SETTLED = Error(5e-4, 5e-4)
 # Laplace's method is corrected past this, and a fit is not converged past its shift.
 _TOLERATED = Error(0.1, 0.1)
 # More nodes are drawn, while that is cheap, until the Monte Carlo error is below this.
@@ -67,15 +65,23 @@ def first_rule(likelihood: ModelLikelihood) -> Rule | None:
 
 @quietly
 def refined[L: ModelLikelihood](
-    likelihood: L, peak: Peak, search: Callable[[L], Peak], rng: np.random.Generator
+    likelihood: L,
+    peak: Peak,
+    search: Callable[[L], Peak],
+    rng: np.random.Generator,
+    share: float = 1.0,
 ) -> tuple[L, Peak]:
-    """Return the likelihood under a rule that is accurate at its peak, and that peak."""
+    """Return the likelihood under a rule that is accurate at its peak, and that peak.
+
+    For a `share` of the data, the grid is the one that they all will need, and no nodes are drawn.
+    """
     if not _is_approximate(likelihood):
         return likelihood, peak
     density = _integral(likelihood).density
     if density.sizes.max() <= MOST_IN_GROUP:
-        return _by_quadrature(likelihood, peak, search)
-    return _by_sampling(likelihood, peak, rng)
+        settled = Error(_SETTLED.shift * np.sqrt(share), _SETTLED.height * share)
+        return _by_quadrature(likelihood, peak, search, settled)
+    return _by_sampling(likelihood, peak, rng) if share == 1 else (likelihood, peak)
 
 
 def _is_approximate(likelihood: ModelLikelihood) -> bool:
@@ -94,7 +100,7 @@ def _climb(peak: Peak) -> Climb:
 
 
 def _by_quadrature[L: ModelLikelihood](
-    likelihood: L, peak: Peak, search: Callable[[L], Peak]
+    likelihood: L, peak: Peak, search: Callable[[L], Peak], settled: Error
 ) -> tuple[L, Peak]:
     """Add nodes until the next grid agrees with the last, at the last one's own peak."""
     integral, searches, error = _integral(likelihood), 0, Error(np.inf, np.inf)
@@ -102,10 +108,10 @@ def _by_quadrature[L: ModelLikelihood](
     for count, rule in (g for g in grids(integral.density) if len(g[1]) > len(integral.rule or ())):
         fine = likelihood.under(rule)
         error = _between(coarse, fine, _climb(peak))
-        if error.is_within(_SETTLED) and coarse is not likelihood:
-            likelihood, peak = coarse, _climbed(coarse, peak)
+        if error.is_within(settled) and coarse is not likelihood:
+            likelihood, peak = coarse, climbed(coarse, peak)
             error = _between(coarse, fine, _climb(peak))
-        if error.is_within(_SETTLED) and _integral(likelihood).rule:
+        if error.is_within(settled) and _integral(likelihood).rule:
             return likelihood, peak
         coarse = fine
         is_misled = not abs(fine.value(_climb(peak).x) - _climb(peak).value) < _MISLEADING * groups
@@ -116,7 +122,7 @@ def _by_quadrature[L: ModelLikelihood](
         ):
             return likelihood, peak
     if coarse is not likelihood:
-        likelihood, peak = coarse, _climbed(coarse, peak)
+        likelihood, peak = coarse, climbed(coarse, peak)
     return likelihood, _with_error(peak, error, "The last two grids differ by {}.")
 
 
@@ -144,7 +150,7 @@ def _by_sampling[L: ModelLikelihood](
                 ) and drawn.is_mixed:
                     words = "By importance sampling, its error is at most {}."
                     return laplace, _with_error(peak, error, words)
-        peak = _climbed(likelihood, peak)
+        peak = climbed(likelihood, peak)
         if (mode := modes.at(_climb(peak).x)) is None:
             return likelihood, peak
         unequal = weights_variance(_integral(likelihood).weigh(mode)[1], modes.density.counts)
@@ -194,23 +200,6 @@ def _shift(axes: Array, slopes: Array) -> float:
 
 def _size(value: float) -> float:
     return float(abs(value)) if np.isfinite(value) else np.inf
-
-
-def _climbed(likelihood: ModelLikelihood, peak: Peak) -> Peak:
-    """Climb again under another rule, from the peak and from any rival that has overtaken it."""
-    old, effort = _climb(peak), replace(likelihood.effort, lean=False)
-    starts = [visit(likelihood, x) for x in (old.x, *peak.rivals[:3])]
-    starts = [start for start in starts if start.value > starts[0].value - 2] or starts[:1]
-    ends = (bfgs(likelihood, start, old.basis(likelihood.space), 40, 1e-11)[0] for start in starts)
-    best = max(ends, key=lambda end: end.value)
-    new = peak_at(likelihood, maximise(likelihood, best.x, effort, old.curvature.scale))
-    # The starts keep their distances below the peak.
-    gain = new.loglik - peak.loglik if np.isfinite(peak.loglik) else 0.0
-    records = tuple(replace(start, loglik=start.loglik + gain) for start in peak.starts)
-    rivals = tuple(x for x in peak.rivals if abs(likelihood.value(x) - new.loglik) > SAME_HEIGHT)
-    return replace(
-        peak, params=new.params, loglik=new.loglik, climb=new.climb, starts=records, rivals=rivals
-    )
 
 
 def _with_error(peak: Peak, error: Error, words: str) -> Peak:

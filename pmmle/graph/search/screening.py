@@ -53,7 +53,7 @@ class Screen:
 
     @cached_property
     def _columns(self) -> list[Array]:
-        return data_columns(self.likelihood.program, list(self.likelihood.observed.values()))
+        return data_columns(self.likelihood.density)
 
     @quietly
     def round(self, best: Climb, peaks: Sequence[End]) -> list[Proposal]:
@@ -65,7 +65,7 @@ class Screen:
             self._sliced.append(fresh[0].value)
             likelihood, x = self.likelihood, fresh[0].x
             thresholds = likelihood.plan.thresholds.find(
-                likelihood.natural(x), list(likelihood.observed.values())
+                likelihood.natural(x), likelihood.joint.data
             )
             proposals += self._from_thresholds(thresholds, best, x)
             done = [j for t in thresholds for j in likelihood.program.parameters.blocks[t.name]]

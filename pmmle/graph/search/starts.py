@@ -43,7 +43,13 @@ def search_model(
     scales = [
         own for block in plan.program.parameters.blocks.values() if len(own := block[logs[block]])
     ]
-    climber = Climber(likelihood, likelihood.effort, scales, partial(_handicap, likelihood))
+    climber = Climber(
+        likelihood,
+        likelihood.effort,
+        scales,
+        partial(_handicap, likelihood),
+        heeds_spikes=not likelihood.integral,
+    )
     search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
     # Even a concave likelihood's climb can stop short, and another start then helps.
     is_proved = plan.has_single_peak and search.leader().outcome != "stopped"
@@ -99,10 +105,13 @@ def _is_perfect_fit(likelihood: ModelLikelihood, end: End) -> bool:
 
 
 def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
-    """Tell a spike that rests on a few rows from a perfect fit, in which every row gains."""
-    if spike.measured.walled.any() or likelihood.plan.components.any:
+    """Tell a spike that rests on a few rows from a perfect fit, in which every row gains.
+
+    With random effects there is often one: a walk's first value can fit its first row exactly.
+    """
+    if spike.measured.walled.any() or likelihood.plan.components.any or likelihood.integral:
         return True
-    return not (likelihood.program.random_effects or _every_row_gains(likelihood, spike.x, peak.x))
+    return not _every_row_gains(likelihood, spike.x, peak.x)
 
 
 def _every_row_gains(likelihood: ModelLikelihood, there: Array, here: Array) -> bool:
