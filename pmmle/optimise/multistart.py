@@ -29,6 +29,8 @@ _CONFIRMATIONS = 3
 _LIKE = 0.25
 # A spread is collapsing if it still gains steadily when its log is this far below the peak's.
 _COLLAPSE = 6.0
+# So many times further down than the peak, rounding errors look like a spike, but are none.
+_FAR_BELOW = 100
 # No round begins after this many starts, or once the evaluations times their cost pass a few
 # seconds' work. However costly a model is, it gets the least number of evaluations.
 _MOST_STARTS, _WORK, _LEAST_EVALUATIONS = 200, 300_000_000, 2000
@@ -95,7 +97,9 @@ class _Watch:
 
     def __call__(self, here: Point, gradient: Array) -> bool:
         peak = self.peak
-        if (self.scales & (here.x < peak.x - _COLLAPSE) & (gradient < -0.5)).any():
+        # Each row that is fitted exactly gains 1 as the log of its spread falls by 1.
+        is_steady = (gradient < -0.5) & (np.abs(gradient - gradient.round()) < _LIKE)
+        if (self.scales & (here.x < peak.x - _COLLAPSE) & is_steady).any():
             self.outcome = "unbounded"
         elif self.axes is not None:
             # Within the peak's own quadratic, both the slope and the height say how far off it is.
@@ -114,14 +118,14 @@ class _Watch:
 class Climber:
     """Climbs from one start. `scales` lists the blocks of logs that share an order of magnitude.
 
-    Unless it `heeds_spikes`, no spike can win over a peak, so a climb into one is cut short.
+    With `cuts_spikes`, no spike can win over a peak, so a climb into one is cut short.
     """
 
     objective: Objective
     effort: Effort
     scales: list[Array]
     handicap: Callable[[Array], float] | None = None
-    heeds_spikes: bool = True
+    cuts_spikes: bool = False
 
     def first(self, x: Array) -> End:
         objective = Counted(self.objective)
@@ -140,7 +144,7 @@ class Climber:
         if held.any():
             here = bfgs(objective, here, holding(basis, held), steps // 5, 1e-2)[0]
         close, enough = (0.0, 1e-7) if best.is_rough else (1e-6, 0.0)
-        watch = _Watch(best, self.objective.space, leader.is_peak and not self.heeds_spikes)
+        watch = _Watch(best, self.objective.space, leader.is_peak and self.cuts_spikes)
         here, arrived = bfgs(objective, here, basis, steps, close, 0.0, heights, enough, watch)
         if watch.outcome:
             x, height = (
@@ -155,6 +159,8 @@ class Climber:
             climb = maximise(objective, here.x, brief)
             if climb.outcome == "stopped" and climb.value > bar + SAME_HEIGHT:
                 climb = maximise(objective, climb.x, effort, climb.curvature.scale)
+            if climb.outcome == "unbounded" and climb.value < bar - _FAR_BELOW * (1 + abs(bar)):
+                climb = replace(climb, outcome="stopped")
             if climb.outcome != "known":
                 return self._measured(climb, objective.calls)
             here = Point(climb.x, climb.value)

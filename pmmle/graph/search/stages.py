@@ -11,7 +11,7 @@ from pmmle.core.executors import QUIET, Runner
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.search.peaks import climbed
 from pmmle.graph.search.refining import first_rule, refined
-from pmmle.graph.search.starts import search_model
+from pmmle.graph.search.starts import SPIKE, search_model
 from pmmle.inference.likelihood import Peak
 from pmmle.optimise.tolerances import MARGIN, SAME_HEIGHT
 
@@ -50,7 +50,7 @@ def _stands_alone(peak: Peak) -> bool:
     """Say whether a sample shows one clear peak. What few rows hold would leave it in doubt."""
     drops = [peak.loglik - start.loglik for start in peak.starts if start.outcome == "converged"]
     has_rival = any(10 * SAME_HEIGHT < drop < 3 * MARGIN for drop in drops)
-    return _is_smooth(peak) and peak.settled and not (has_rival or peak.notes)
+    return _is_smooth(peak) and peak.settled and not has_rival and set(peak.notes) <= {SPIKE}
 
 
 def _carried_over(likelihood: ModelLikelihood, peak: Peak, share: float) -> Peak:
@@ -61,4 +61,6 @@ def _carried_over(likelihood: ModelLikelihood, peak: Peak, share: float) -> Peak
         replace(s, loglik=found.loglik + (s.loglik - peak.loglik) / share) for s in peak.starts
     )
     note = f"The other starts were tried on a sample of {share:.1%} of the rows."
-    return replace(found, starts=tuple(records), notes=(note,) * (len(peak.starts) > 1))
+    return replace(
+        found, starts=tuple(records), notes=peak.notes + (note,) * (len(peak.starts) > 1)
+    )

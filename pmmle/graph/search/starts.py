@@ -13,6 +13,7 @@ from pmmle.core.arrays import Array, Values, quietly
 from pmmle.core.errors import InputError, listing
 from pmmle.core.executors import QUIET, Runner
 from pmmle.graph.backend.models import initial_values
+from pmmle.graph.backend.tensors import is_discrete
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.program import Program
 from pmmle.graph.reading.labels import read_values
@@ -23,7 +24,7 @@ from pmmle.inference.factors import collapsed
 from pmmle.inference.likelihood import Peak
 from pmmle.optimise.multistart import Climber, End, Search
 
-_SPIKE = "This is the highest proper peak. Elsewhere the likelihood has an infinite spike."
+SPIKE = "This is the highest proper peak. Elsewhere the likelihood has an infinite spike."
 
 
 @quietly
@@ -48,7 +49,8 @@ def search_model(
         likelihood.effort,
         scales,
         partial(_handicap, likelihood),
-        heeds_spikes=not likelihood.integral,
+        cuts_spikes=bool(likelihood.integral)
+        and not all(map(is_discrete, likelihood.model.observed_RVs)),
     )
     search = Search(climber, partial(_is_spurious, likelihood), [climber.first(first)])
     # Even a concave likelihood's climb can stop short, and another start then helps.
@@ -63,7 +65,7 @@ def search_model(
     # Where peaks have mirror images, a lower one may well be in the other image's labels.
     rivals = [] if notes or plan.components.any else search.rivals(screen.gaps)
     if best.outcome == "converged" and any(end.outcome == "unbounded" for end in search.ends):
-        notes += (_SPIKE,)
+        notes += (SPIKE,)
     return replace(
         peak,
         # A start that reached the peak counts as having reached the whole number beside it.
