@@ -2,12 +2,12 @@
 
 import argparse
 from importlib import import_module
+from pathlib import Path
 
 TOPICS = [
     "regressions",
     "mixed",
     "models",
-    "hidden",
     "families",
     "mixtures",
     "classifiers",
@@ -19,6 +19,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("topics", nargs="*", default=TOPICS, help=f"any of {', '.join(TOPICS)}")
     parser.add_argument("--only", default="", help="run only the work whose name holds this text")
+    parser.add_argument("--reference", type=Path, help="folder with answers.json and its data sets")
     options = parser.parse_args()
     # Modules ask this before they start a piece of work.
     options.wanted = lambda work: options.only.lower() in work.lower()

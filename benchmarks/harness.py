@@ -47,7 +47,9 @@ def timed(job, repeats=5, budget=3.0):
 
 def alone(job, *arguments):
     """Run a function in a new process, in which nothing has been fitted yet."""
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["pymc", "pmmle.fitting", "pmmle.graph.solving"])
+    with ProcessPoolExecutor(1, mp_context=context) as pool:
         return pool.submit(job, *arguments).result()
 
 

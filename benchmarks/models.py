@@ -1,118 +1,115 @@
-"""A fit with standard errors, beside ``pm.find_MAP(compute_hessian=True)`` under flat priors.
+"""Small PyMC models, fitted with errors and checks, beside ``pm.find_MAP``, which gives neither.
 
-Each side runs in a new process, after its imports, with an empty compile cache ("cold") and then
-with the one that it filled ("warm"). Both get the same starting point.
+Each side runs in a new process, after its imports, and ``find_MAP`` with a warm compile cache.
 """
 
-import json
-import os
-import resource
-import subprocess
-import sys
-import tempfile
-import time
+from functools import partial
 
 import numpy as np
+import pymc as pm
 
-from benchmarks.harness import Comparison
+import pmmle
+from benchmarks.harness import Comparison, alone, first_fit, load_kernels, timed
+from corpus import hierarchies, references, small_fits
 
-
-def regression(pm, rng, rows, columns, outcome):
-    x = rng.normal(size=(rows, columns))
-    signal = x @ rng.normal(0, 1 / np.sqrt(columns), columns)
-    linear = pm.Normal("a", 0, 10) + x @ pm.Normal("b", 0, 10, shape=columns)
-    if outcome == "normal":
-        pm.Normal("y", linear, pm.HalfNormal("sigma"), observed=rng.normal(signal))
-    elif outcome == "logistic":
-        pm.Bernoulli("y", logit_p=linear, observed=rng.logistic(signal) > 0)
-    else:
-        mu, counts = pm.math.exp(linear), rng.poisson(np.exp(signal) * rng.gamma(4, 1 / 4, rows))
-        pm.NegativeBinomial("y", mu=mu, alpha=pm.HalfNormal("alpha", 4), observed=counts)
+_MOST_ROWS = 2000
 
 
-def gamma(pm, rng):
-    pm.Gamma("y", pm.HalfNormal("shape"), pm.HalfNormal("rate"), observed=rng.gamma(4, 2, 250))
+def plain(declare, *arguments):
+    return declare(*arguments), {}
 
 
-def growth(pm, rng):
-    t = np.linspace(0, 5, 40)
-    curve = pm.HalfNormal("top", 5) * (1 - pm.math.exp(-pm.HalfNormal("rate") * t))
-    pm.Normal("y", curve, pm.HalfNormal("sigma"), observed=rng.normal(4 * (1 - np.exp(-t)), 0.2))
+def reference_model(case):
+    if case["kind"] == "random_effects":
+        return hierarchies.hierarchy(case, centred=False)[:2]
+    return references.MODELS[case["kind"]](case), {"initvals": case.get("start1")}
 
 
-def group_means(pm, rng, groups):
-    group = np.repeat(np.arange(groups), 25)
-    means = pm.Normal("mu", shape=groups)[group]
-    pm.Normal("y", means, pm.HalfNormal("sigma"), observed=rng.normal(np.sin(group)))
+def works(folder):
+    """Yield each name, and a function that returns the model and the arguments of its fit."""
+    for name, declare in small_fits.MODELS.items():
+        yield name, partial(plain, declare)
+    for name in references.answers(folder) if folder else ():
+        case = references.load(folder, name)
+        if (
+            case["kind"] in [*references.MODELS, "random_effects"]
+            and len(case["data"]) < _MOST_ROWS
+        ):
+            yield f"`{name}`", partial(reference_model, case)
+        if name == "toenail":
+            yield "`toenail` in Bambi", partial(plain, small_fits.uncentred_bambi, case["data"])
 
 
-SMALL = {
-    "Linear regression, 200 rows, 5 parameters": lambda *a: regression(*a, 200, 3, "normal"),
-    "Logistic regression, 200 rows, 8 parameters": lambda *a: regression(*a, 200, 7, "logistic"),
-    "Gamma, 250 values": gamma,
-    "Growth curve, 40 rows": growth,
-}
-LARGE = {
-    "Linear regression, 200,000 rows, 10 parameters": lambda *a: regression(
-        *a, 200_000, 8, "normal"
-    ),
-    "Linear regression, 200,000 rows, 50 parameters": lambda *a: regression(
-        *a, 200_000, 48, "normal"
-    ),
-    "Logistic, 200,000 rows, 10 parameters": lambda *a: regression(*a, 200_000, 9, "logistic"),
-    "Logistic, 200,000 rows, 50 parameters": lambda *a: regression(*a, 200_000, 49, "logistic"),
-    "Negative binomial, 200,000 rows, 20 parameters": lambda *a: regression(
-        *a, 200_000, 18, "counts"
-    ),
-}
-WIDE = {"Group means, 50,000 rows, 2,000 parameters": lambda *a: group_means(*a, 1999)}
+def ours(declare):
+    model, options = declare()
+    if hasattr(model, "build"):
+        model.build()
+    load_kernels()
+    return first_fit(model, **options)[1]["seconds"]
 
 
-def measure(side, work):
-    import arviz  # noqa: F401
-    import pymc as pm
-
-    import pmmle.graph.solving
-
-    with pm.Model() as model:
-        (SMALL | LARGE | WIDE)[work](pm, np.random.default_rng(7))
-    fit, flat = pmmle.fit, pmmle.flat(model) if side == "peer" else None
-    began = time.perf_counter()
-    if side == "peer":
-        options = {"jitter": False, "return_inferencedata": True, "progressbar": False}
-        result = pm.find_MAP(model=flat, compute_hessian=True, **options)
-        loglik = -float(result.optimizer_result["fun"])
-    else:
-        result = fit(model, progressbar=False)
-        loglik, _ = result.loglik, result.se
-    seconds = time.perf_counter() - began
-    return seconds, loglik, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+def find_map(model, start=None):
+    return timed(lambda: pm.find_MAP(model=model, initvals=start, progressbar=False), repeats=1)[0]
 
 
-def in_new_process(side, work, cache):
-    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-    command = [sys.executable, "-m", "benchmarks.models", side, work]
-    return json.loads(
-        subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+def theirs(declare):
+    model, options = declare()
+    if hasattr(model, "build"):
+        model.build()
+        model = model.backend.model
+    return find_map(model, options.get("initvals"))
+
+
+def variance_test():
+    null, full = small_fits.herds(False), small_fits.herds(True)
+    load_kernels()
+    return timed(lambda: pmmle.lr_test(pmmle.fit(null), pmmle.fit(full)), repeats=1)[0]
+
+
+def second_fits():
+    """Time `refit`, a fit after ``set_data``, and ``find_MAP`` after it, in one process."""
+    model, rng = small_fits.linear_regression(), np.random.default_rng(0)
+    fit = pmmle.fit(model)
+    find_map(model)
+
+    def after_set_data(job):
+        pm.set_data({"seen": fit.simulate(random_seed=rng.integers(1000))["y"]}, model=model)
+        return timed(job, repeats=1)[0]
+
+    jobs = (
+        lambda: fit.refit({"y": model["seen"].get_value()}).se,
+        lambda: pmmle.fit(model).se,
+        lambda: find_map(model),
     )
+    return [np.median([after_set_data(job) for _ in range(9)]) for job in jobs]
+
+
+def limits(levels):
+    fit = pmmle.fit(pmmle.Categorical(), np.arange(50 * levels) % levels)
+    return timed(fit.confint)[0]
+
+
+def warm(declare):
+    alone(theirs, declare)
+    return alone(theirs, declare)
 
 
 def comparisons(options):
-    for work in filter(options.wanted, SMALL | LARGE):
-        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-            for state, target in ("cold", 5), ("warm", 2):
-                seconds, loglik, _ = in_new_process("pmmle", work, ours)
-                peer_seconds, peer_loglik, _ = in_new_process("peer", work, theirs)
-                if state == "warm" or work in SMALL:
-                    check = f"loglik {loglik - peer_loglik:+.0e}"
-                    yield Comparison(
-                        f"{work}, {state}", "find_MAP", seconds, peer_seconds, target, check
-                    )
-    for work in filter(options.wanted, WIDE):
-        with tempfile.TemporaryDirectory() as cache:
-            seconds, _, gigabytes = in_new_process("pmmle", work, cache)
-        yield Comparison(work, None, seconds, None, check=f"peak memory {gigabytes:.2f} GB")
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:])))
+    for work, declare in works(options.reference):
+        if options.wanted(work):
+            yield Comparison(work, "find_MAP", alone(ours, declare), warm(declare), 1)
+    if options.wanted(work := "Two fits of cbpp, and `lr_test` of its variance"):
+        peer = warm(partial(plain, small_fits.herds, True))
+        yield Comparison(work, "find_MAP of one", alone(variance_test), peer, 1)
+    if options.wanted("refit set_data"):
+        refit, again, peer = alone(second_fits)
+        first = warm(partial(plain, small_fits.linear_regression))
+        yield Comparison("`refit`, 200 rows", "find_MAP", refit, first, 50)
+        yield Comparison("`refit`, 200 rows", "find_MAP, called again", refit, peer, 50)
+        yield Comparison("A fit after `set_data`", "find_MAP, called again", again, peer, 1)
+    if options.wanted(work := "Scaling: `confint()` of 10,000 levels"):
+        few, many = limits(1000), limits(10_000)
+        yield Comparison(work, None, many, None, check=f"{many / few:.1f}x the time of a tenth")
+    if options.wanted(work := "Scaling: a change point in 1,000,000 rows"):
+        few, many = (alone(ours, partial(plain, small_fits.change_point, 10**k)) for k in (5, 6))
+        yield Comparison(work, None, many, None, check=f"{many / few:.1f}x the time of a tenth")

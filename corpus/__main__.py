@@ -40,18 +40,22 @@ def fits(reference):
 
 
 def count_evaluations():
-    """Have every call of a compiled graph counted."""
+    """Have every evaluation of a model's likelihood or of its derivatives counted."""
     # Commits keep the class in different modules, all of which this one loads.
     import_module("pmmle.graph.likelihood")
     modules = [module for name, module in sys.modules.items() if name.startswith("pmmle.graph.")]
-    joint = next(module.Joint for module in modules if hasattr(module, "Joint"))
-    calls, run = Counter(), joint.run
+    likelihood = next(each.ModelLikelihood for each in modules if hasattr(each, "ModelLikelihood"))
+    calls = Counter()
 
-    def counted(*arguments):
-        calls["evaluations"] += 1
-        return run(*arguments)
+    def counted(method):
+        def call(*arguments):
+            calls["evaluations"] += 1
+            return method(*arguments)
 
-    joint.run = counted
+        return call
+
+    for name in "value", "gradient", "information":
+        setattr(likelihood, name, counted(getattr(likelihood, name)))
     return calls
 
 

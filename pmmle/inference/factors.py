@@ -49,7 +49,7 @@ def collapsed(objective: Objective, climb: Climb) -> Array:
     noise = jitter(objective, Point(x, climb.value))
     for index in () if blamed.any() else np.flatnonzero(space.scales).tolist():
         # Widening the spread that collapsed makes the last digits harmless again.
-        wider = visit(objective, moved(x, index, x[index] + 5))
+        wider = visit(objective, moved(x, index, x[index] + (-5 if x[index] > HUGE_SHAPE else 5)))
         blamed[index] = jitter(objective, wider) < noise / 100
     # Failing that, it is those on a wall, or else those that ended huge or with a slope.
     suspects = (

@@ -7,10 +7,11 @@ import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from pytest import approx
-from scipy import sparse
+from scipy import optimize, sparse, special, stats
 
 import pmmle
 from benchmarks import mixed, regressions
+from corpus import small_fits
 from pmmle.graph.analysis.plan import Plan
 from pmmle.graph.likelihood import ModelLikelihood
 from pmmle.graph.predictors.regression import Regression
@@ -159,3 +160,30 @@ def test_threads_evaluate_while_another_holds_the_lock_for_compiling():
     with ThreadPoolExecutor(1) as pool, without_c():
         value, _ = pool.submit(estimate.likelihood.gradient, estimate.x + 0.01).result(timeout=20)
     assert value < estimate.loglik
+
+
+def test_a_hurdle_has_exact_slopes_and_the_peak_of_its_two_parts():
+    with pm.Model() as model:
+        chance, mean, shape = pm.Beta("psi", 1, 1), positive("mu"), positive("alpha")
+        y = np.random.default_rng(0).negative_binomial(2, 0.4, 300)
+        pm.HurdleNegativeBinomial("y", psi=chance, mu=mean, alpha=shape, observed=y)
+    fit = pmmle.fit(model)
+
+    def loss(logs):
+        law = stats.nbinom(np.exp(logs[0]), special.expit(logs[0] - logs[1]))
+        return -np.sum(law.logpmf(y[y > 0]) - law.logsf(0))
+
+    counts = optimize.minimize(loss, [0, 0], method="Nelder-Mead", tol=1e-10)
+    assert fit.loglik == approx(stats.bernoulli.logpmf(y > 0, np.mean(y > 0)).sum() - counts.fun)
+    assert [fit.params["alpha"], fit.params["mu"]] == approx(np.exp(counts.x), rel=1e-5)
+    assert estimate_of(fit).likelihood.gradient_error < 1e-8
+
+
+def test_a_censored_row_keeps_its_far_tail_and_a_lone_last_failure_needs_no_search():
+    with pytest.warns(pmmle.FitWarning, match="Unbounded: shape"):
+        fit = pmmle.fit(small_fits.lone_failure())
+    assert len(fit.starts) == 1
+    likelihood = estimate_of(fit).likelihood
+    x = likelihood.program.coordinates_of({"shape": np.array(9.0), "scale": np.array(1.0)})
+    law = stats.weibull_min(9.0)
+    assert likelihood.value(x) == approx(law.logsf([1, 2, 3, 4]).sum() + np.log(9 * 5**8) - 5**9)

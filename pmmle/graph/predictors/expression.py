@@ -213,6 +213,20 @@ def _log_sum(*inputs: Expression) -> Expression | None:
     return inputs[0] if len(inputs) == 1 else None
 
 
+def _log(only: Expression) -> Expression | None:
+    # A negative binomial's chance of 0, by which a hurdle divides. BetaInc has no simple slopes.
+    if only.name == "BetaInc" and only.inputs[1] is ONE:
+        return apply("Mul", only.inputs[0], apply("Log", only.inputs[2]))
+    return only.inputs[0] if only.name == "Exp" else None
+
+
+def _log_complement(only: Expression) -> Expression | None:
+    """Undo a complement of a complement, which loses a censored row's far tail and its slope."""
+    if only.name == "Switch" and only.inputs[2].name == "number":
+        return apply("Switch", only.inputs[0], *(apply("Log1mexp", v) for v in only.inputs[1:]))
+    return only.inputs[0] if only.name == "Log1mexp" else None
+
+
 _RULES: dict[str, Callable[..., Expression | None]] = {
     "Add": _add,
     "Sub": _subtract,
@@ -226,6 +240,8 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "LE": _at_most,
     "GE": lambda left, right: _at_most(right, left),
     "LogSumExp": _log_sum,
+    "Log": _log,
+    "Log1mexp": _log_complement,
 }
 
 

@@ -118,8 +118,9 @@ def _is_spurious(likelihood: ModelLikelihood, spike: End, peak: End) -> bool:
 
 def _every_row_gains(likelihood: ModelLikelihood, there: Array, here: Array) -> bool:
     pairs = zip(likelihood.rows(there), likelihood.rows(here), strict=True)
-    gains = (high - low for high, low in pairs if len(high))
-    return any(gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
+    # A row whose probability is 1, as a censored one's can be, has nothing left to gain.
+    gains = ((high - low)[high != 0] for high, low in pairs)
+    return any(len(gain) and gain.min() > -1e-6 and np.median(gain) > 1 for gain in gains)
 
 
 def _equal_peak(likelihood: ModelLikelihood, peak: Peak, ends: list[End]) -> tuple[str, ...]:
