@@ -293,7 +293,9 @@ class Fit:
         likelihood = require(kept(self._estimate).likelihood, Simulating)
         return likelihood.simulate(self._results.params, generator(random_seed))
 
-    def refit(self, data: Any, *, random_seed: int | None = DEFAULT_SEED) -> Fit:
+    def refit(
+        self, data: Any, *, weights: Any = None, random_seed: int | None = DEFAULT_SEED
+    ) -> Fit:
         """Fit the same model to other data, with the same options. Nothing is compiled again.
 
         Parameters
@@ -302,6 +304,9 @@ class Fit:
             What `simulate` returns. For a PyMC model, new values by the names of observed
             variables and ``pm.Data``; the others keep theirs. New shapes take a new compilation.
             For a family, a table with the same columns and levels.
+        weights : array or column name, optional
+            For a family, as in `pmmle.fit`. By default, the column that held this fit's weights,
+            if the table has it. Otherwise each row counts once.
         random_seed : int or None
             As in `pmmle.fit`.
 
@@ -311,7 +316,7 @@ class Fit:
         """
         estimate = kept(self._estimate)
         found = require(estimate.likelihood, Simulating).refit(
-            data, generator(random_seed), estimate.runner
+            data, weights, generator(random_seed), estimate.runner
         )
         return fit_of(Estimate(*found, estimate.runner))
 

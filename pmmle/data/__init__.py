@@ -1,7 +1,7 @@
 """Input, checked once, and then handed out in blocks of rows, from memory or from Dask."""
 
 from pmmle.data.block import Block, Scorer, row_totals
-from pmmle.data.reading import read, read_new
+from pmmle.data.reading import has_column, read, read_again, read_new
 from pmmle.data.rows import Data, Rows
 from pmmle.data.schema import Claim, Schema, Support
 
@@ -13,7 +13,9 @@ __all__ = [
     "Schema",
     "Scorer",
     "Support",
+    "has_column",
     "read",
+    "read_again",
     "read_new",
     "row_totals",
 ]

@@ -38,8 +38,7 @@ def read(
         weights = _gathered(weights, data)
         result, gaps = learn(table, outline(family, table, weights), weights, groups)
         seen = gaps.seen_columns
-    if not result.n_rows:
-        raise NoRowsError("The data has no rows to fit: none with a value and a positive weight.")
+    _require_rows(result)
     if whole and not seen.all():
         empty = listing(repr(result.schema.names[j]) for j in np.flatnonzero(~seen).tolist())
         raise InputError(f"Column {empty} is empty: nothing can be estimated from it. Drop it.")
@@ -59,6 +58,27 @@ def read_new(
 
         return read_new_partitions(schema, data, strict, weights, groups)
     return match(open_table(data), schema, strict, _gathered(weights, data), groups)
+
+
+def read_again(schema: Schema, data: Any, weights: Any) -> Data:
+    """Check other data for a fit that keeps its columns and levels."""
+    result = read_new(schema, data, weights)
+    if not is_lazy(data):
+        result = learn(open_table(data), schema, _gathered(weights, data), None, known_levels=True)[
+            0
+        ]
+    _require_rows(result)
+    return result
+
+
+def has_column(data: Any, name: str) -> bool:
+    """Say whether a table has a column of this name."""
+    return name in (getattr(data, "columns", ()) if is_lazy(data) else open_table(data).names)
+
+
+def _require_rows(data: Data) -> None:
+    if not data.n_rows:
+        raise NoRowsError("The data has no rows to fit: none with a value and a positive weight.")
 
 
 def weigh_groups(data: Any, weights: Any, groups: Any, count: int) -> Array:

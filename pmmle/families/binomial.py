@@ -21,9 +21,10 @@ from pmmle.families.densities.family import Family, column_coords
 from pmmle.families.densities.linear import (
     LinearDensity,
     affine_scorer,
-    binomial_loglik,
+    binomial_deviance,
     linear_scorer,
     log_factorial,
+    times_log,
     unless_forbidden,
 )
 from pmmle.families.priors.counts import BetaPrior
@@ -136,8 +137,15 @@ class BinomialDensity(LinearDensity):
         ways = log_factorial(self.trials) - log_factorial(yes) - log_factorial(self.trials - yes)
         return np.asarray(ways.sum(axis=1))
 
-    def _logliks(self, stats: Totals, value: Array) -> Array:
-        return binomial_loglik(stats.total, self._failures(stats), value)
+    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
+        return {
+            "p": binomial_deviance(stats.total, self._failures(stats), params["p"], others["p"])
+        }
+
+    def loglik(self, stats: Totals, params: Values) -> Array:
+        p, failures = params["p"], self._failures(stats)
+        terms = times_log(stats.total, p) + np.where(failures > 0, failures * np.log1p(-p), 0.0)
+        return np.asarray(terms.sum(axis=-1))
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * self.trials * params["p"] * (1 - params["p"]))

@@ -14,7 +14,7 @@ from pmmle.families.base.domains import Positive
 from pmmle.families.base.statistics import Moments, Totals
 from pmmle.families.densities.density import Paddable, Symbolic, finite_log, over_seen
 from pmmle.families.densities.family import Family
-from pmmle.families.densities.linear import LinearDensity, linear_scorer, times_log
+from pmmle.families.densities.linear import LinearDensity, linear_scorer, log_gain, times_log
 from pmmle.families.priors.counts import GammaPrior
 
 
@@ -55,9 +55,13 @@ class ExponentialDensity(LinearDensity, Paddable[Totals]):
     def scorer(self, params: Values) -> Scorer:
         return linear_scorer(-params["lam"], np.log(params["lam"]))
 
-    def _logliks(self, stats: Totals, value: Array) -> Array:
-        decay = np.where(stats.total > 0, value * stats.total, 0.0)
-        return np.asarray(times_log(stats.count, value) - decay)
+    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
+        step = others["lam"] - params["lam"]
+        return {"lam": 2 * (stats.total * step - log_gain(stats.count, params["lam"], step))}
+
+    def loglik(self, stats: Totals, params: Values) -> Array:
+        decay = np.where(stats.total > 0, params["lam"] * stats.total, 0.0)
+        return np.asarray((times_log(stats.count, params["lam"]) - decay).sum(axis=-1))
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(params["lam"] * stats.total)

@@ -14,7 +14,13 @@ from pmmle.families.base.domains import NonNegative
 from pmmle.families.base.statistics import Totals
 from pmmle.families.densities.density import Symbolic, finite_log, over_seen
 from pmmle.families.densities.family import Family
-from pmmle.families.densities.linear import LinearDensity, linear_scorer, log_factorials, times_log
+from pmmle.families.densities.linear import (
+    LinearDensity,
+    linear_scorer,
+    log_factorials,
+    log_gain,
+    times_log,
+)
 from pmmle.families.priors.counts import GammaPrior
 
 
@@ -58,8 +64,13 @@ class PoissonDensity(LinearDensity):
     def log_constant(self, block: Block) -> Array:
         return -log_factorials(block)
 
-    def _logliks(self, stats: Totals, value: Array) -> Array:
-        return np.asarray(times_log(stats.total, value) - stats.count * value)
+    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
+        step = others["mu"] - params["mu"]
+        return {"mu": 2 * (stats.count * step - log_gain(stats.total, params["mu"], step))}
+
+    def loglik(self, stats: Totals, params: Values) -> Array:
+        terms = times_log(stats.total, params["mu"]) - stats.count * params["mu"]
+        return np.asarray(terms.sum(axis=-1))
 
     def information(self, stats: Totals, params: Values) -> Array:
         return np.diag(stats.count * params["mu"])

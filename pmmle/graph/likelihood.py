@@ -131,18 +131,13 @@ class ModelLikelihood(WithRows):
         """Return the likelihood of a random few of many rows, which peaks near this one."""
         rng, marginal = np.random.default_rng(0), self.marginal
         rows = max(_SAMPLE_ROWS, _ROWS_PER_PARAMETER * self.space.size)
-        if self.program.cells * _LARGEST_SHARE < rows:
+        # A mixture's component may rest on a few rows that no sample holds.
+        if self.program.cells * _LARGEST_SHARE < rows or self.plan.components.any:
             return None
         if isinstance(marginal, Regression) and rows < _LARGEST_SHARE * marginal.count:
-            # A set of few rows, such as a constraint, stays whole.
-            sizes = np.array([each.count for each in marginal.structure.rows])
-            chosen = np.union1d(
-                rng.choice(marginal.count, rows, replace=False),
-                np.repeat(sizes.cumsum() - 1, sizes == 1),
-            )
-            small: Marginal = marginal.of_rows(chosen)
             share = rows / marginal.count
-        elif isinstance(marginal, Integral) and not self.plan.components.any:
+            small: Marginal = marginal.sample(share, rng)
+        elif isinstance(marginal, Integral):
             density = marginal.density
             found = (
                 density.sample(rows, rng)

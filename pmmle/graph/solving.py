@@ -93,7 +93,11 @@ class FittedModel(ModelLikelihood, Simulating):
         replica.is_corrected = bool(rule and not rule.is_grid)
         return replica if replica.is_corrected else replica.under(rule)
 
-    def refit(self, data: Any, rng: np.random.Generator, runner: Runner) -> tuple[Simulating, Peak]:
+    def refit(
+        self, data: Any, weights: Any, rng: np.random.Generator, runner: Runner
+    ) -> tuple[Simulating, Peak]:
+        if weights is not None:
+            raise InputError("weights= is for a family's fit. A PyMC model's rows count once each.")
         changes = self.changes | read_changes(self.program, data)
         if changes.suit(self.program):
             return _solved(FittedModel(self.plan, changes, self.request, self.first), rng, runner)
@@ -109,9 +113,18 @@ class FittedModel(ModelLikelihood, Simulating):
 
     def _plan_on(self, changes: Changes) -> Plan:
         given = self.program.given_model
-        return Plan(
-            Program(with_values(given, changes.observed, changes.data), self.program.options)
-        )
+        try:
+            return Plan(
+                Program(with_values(given, changes.observed, changes.data), self.program.options)
+            )
+        except InputError:
+            raise
+        except (ValueError, TypeError) as error:
+            shapes = {name: new.shape for name, new in (changes.observed | changes.data).items()}
+            raise InputError(
+                f"The new shapes {shapes} do not fit the rest of the model. Give new values for "
+                "all that has one for each row, which must be a pm.Data, or declare the model anew."
+            ) from error
 
     def observed_data(self) -> Labelled:
         return [(describe(self.model, name, x.shape), x) for name, x in self.observed.items()]

@@ -178,7 +178,9 @@ class Simulating(WithRows):
         """Search as the fit itself did, or climb from `near`, and keep its order of components."""
 
     @abstractmethod
-    def refit(self, data: Any, rng: np.random.Generator, runner: Runner) -> tuple[Simulating, Peak]:
+    def refit(
+        self, data: Any, weights: Any, rng: np.random.Generator, runner: Runner
+    ) -> tuple[Simulating, Peak]:
         """Check a user's new data, and fit the same model to them as to its own."""
 
     def observed_data(self) -> Labelled:

@@ -30,5 +30,7 @@ def formula_limits(bound: BoundFamily, stats: Any, params: Values, cutoff: float
                 inside[name] = np.where(is_inside, trial[name], inside[name])
                 closed[name] = closed[name] | ~is_inside
                 steps[name] = steps[name] * np.where(closed[name], 0.5, 2.0)
+        if not all(each.all() for each in closed.values()):
+            return None
         sides.append(bound.publish(inside))
     return {name: np.stack([each[name] for each in sides]) for name in sides[0]}

@@ -12,7 +12,7 @@ from pmmle.core.errors import InputError
 from pmmle.core.executors import QUIET, Runner
 from pmmle.core.results import Fingerprint
 from pmmle.core.variables import Labelled, Variable
-from pmmle.data import Data, read_new
+from pmmle.data import Data, has_column, read_again, read_new
 from pmmle.data.fingerprint import fingerprint_of_table
 from pmmle.data.threads import own_cores
 from pmmle.families.densities.passes import needs_filling, summarise
@@ -34,6 +34,8 @@ class OnRows(FamilyLikelihood, Simulating):
 
     _data: Data
     request: Request
+    #: The column that held the weights, if one did.
+    weights_name: str | None = None
 
     @property
     def data(self) -> Data:
@@ -77,10 +79,16 @@ class OnRows(FamilyLikelihood, Simulating):
             self.search(*self.request, rng, QUIET) if near is None else self.solve_near(near, rng)
         )
 
-    def refit(self, data: Any, rng: np.random.Generator, runner: Runner) -> tuple[OnRows, Peak]:
+    def refit(
+        self, data: Any, weights: Any, rng: np.random.Generator, runner: Runner
+    ) -> tuple[OnRows, Peak]:
+        if weights is None and self.weights_name and has_column(data, self.weights_name):
+            weights = self.weights_name
         with own_cores():
-            rows = read_new(self.bound.schema, data).guarded()
-            return solve_bound(self.bound, rows, self.request, rng, runner)
+            rows = read_again(self.bound.schema, data, weights).guarded()
+            likelihood, peak = solve_bound(self.bound, rows, self.request, rng, runner)
+        likelihood.weights_name = weights if isinstance(weights, str) else self.weights_name
+        return likelihood, peak
 
     def _distinct(self) -> Data:
         return self.data

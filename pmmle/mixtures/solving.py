@@ -31,6 +31,8 @@ def solve_family(
     require_family(family, "fit")
     with own_cores():  # Once, so that the same threads serve every pass.
         rows = read(family, data, weights).guarded()
-        return solve_bound(
+        likelihood, peak = solve_bound(
             BoundFamily.of(family, rows.schema), rows, (deepcopy(initvals), starts), rng, runner
         )
+    likelihood.weights_name = weights if isinstance(weights, str) else None
+    return likelihood, peak

@@ -187,3 +187,25 @@ def test_a_censored_row_keeps_its_far_tail_and_a_lone_last_failure_needs_no_sear
     x = likelihood.program.coordinates_of({"shape": np.array(9.0), "scale": np.array(1.0)})
     law = stats.weibull_min(9.0)
     assert likelihood.value(x) == approx(law.logsf([1, 2, 3, 4]).sum() + np.log(9 * 5**8) - 5**9)
+
+
+def test_a_sample_of_many_rows_holds_those_of_a_rare_level():
+    rng = np.random.default_rng(0)
+    level = rng.integers(2, size=30_000)
+    y = level + rng.standard_t(3, len(level))
+    level[:11], y[:11] = 2, [-0.5, 0.1, 0.4, 0.9, 19, 19.5, 20, 20.2, 20.6, 21, 21.3]
+    with pm.Model() as model:
+        pm.StudentT("y", nu=3, mu=pm.Normal("a", shape=3)[level], sigma=positive(), observed=y)
+    assert pmmle.fit(model).params["a"].values == approx([0, 1, 20.1], abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_component_of_a_few_rows_among_many_is_found():
+    rng = np.random.default_rng(2)
+    x, means = rng.normal(size=60_000), rng.choice([0, 6, 7.6], 60_000, p=[0.5, 0.35, 0.15])
+    means[:12] = 30
+    with pm.Model() as model:
+        lines = pm.Normal("a", 0, 10, shape=3) + (pm.Normal("b") * x)[:, None]
+        y = means + x + rng.normal(size=len(x))
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), lines, positive(), observed=y)
+    assert pmmle.fit(model).params["a"].max() == approx(30, abs=1)

@@ -211,3 +211,8 @@ def test_limits_by_formula_equal_those_by_climbing(family, data, monkeypatch):
     monkeypatch.setattr("pmmle.mixtures.likelihood.formula_limits", lambda *_: None)
     climbed = pmmle.fit(family, np.array(data)).confint(prob=0.9)
     assert quick.to_numpy() == approx(climbed.to_numpy(), rel=1e-5, abs=1e-12)
+
+
+def test_closed_form_limits_keep_their_digits_beside_a_huge_log_likelihood():
+    fit = pmmle.fit(pmmle.Poisson(), [1e10 - 5, 1e10 + 5], weights=[5e4, 5e4])
+    assert fit.confint().iloc[0].to_numpy() - 1e10 == approx([-619.8, 619.8], abs=0.1)

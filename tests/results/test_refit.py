@@ -136,3 +136,38 @@ def test_a_family_keeps_its_columns_and_levels():
     pd.testing.assert_frame_equal(fit.refit(drawn).summary(), pmmle.fit(family, drawn).summary())
     with pytest.raises(pmmle.InputError, match="pink"):
         fit.refit(table.assign(colour="pink"))
+
+
+def test_a_family_keeps_its_column_of_weights_and_leaves_out_empty_rows():
+    table = pd.DataFrame({"k": [0, 1, 10, np.nan], "w": [100, 50, 1, 7]})
+    fit = pmmle.fit(pmmle.Poisson(), table, weights="w")
+    for again in fit.refit(table).refit(table), fit.refit(table[["k"]], weights=table["w"]):
+        assert (again.params["mu"].item(), again.n_obs) == (approx(60 / 151), 151)
+    assert fit.refit(table[["k"]]).params["mu"].item() == approx(11 / 3)
+    with pytest.raises(pmmle.InputError, match="no rows"):
+        fit.refit(table[3:])
+
+
+def test_observed_variables_on_one_table_of_whole_numbers_change_one_by_one():
+    with pm.Model() as model:
+        seen = pm.Data("seen", G)
+        for name in "ab":
+            pm.Normal(name.upper(), pm.Normal(name), 1, observed=seen)
+    fit = pmmle.fit(model)
+    for new in {"A": X}, {"B": X}, {"A": X, "B": Y}, {"seen": G + 1}:
+        params = fit.refit(new).params
+        for name in "ab":
+            assert params[name].item() == approx(new.get(name.upper(), new.get("seen", G)).mean())
+
+
+def test_limits_that_were_made_from_the_old_values_are_not_kept_silently():
+    seen = np.minimum(X, 0.3)
+    with pm.Model() as model:
+        upper = np.where(X > 0.3, seen, np.inf)
+        pm.Censored("y", pm.Normal.dist(pm.Normal("mu") * OTHER), None, upper, observed=seen)
+    fit = pmmle.fit(model)
+    assert fit.refit(fit.simulate()).converged
+    with pytest.raises(pmmle.InputError, match="censored are the old values"):
+        fit.refit({"y": seen - 1})
+    with pytest.raises(pmmle.InputError, match="shape"):
+        fit.refit({"y": seen[:9]})

@@ -28,10 +28,6 @@ class LinearDensity(Density[Totals]):
         """Return the estimate."""
 
     @abstractmethod
-    def _logliks(self, stats: Totals, value: Array) -> Array:
-        """Return the log-likelihood of each column."""
-
-    @abstractmethod
     def _slope(self, stats: Totals, value: Array) -> Array:
         """Return the gradient."""
 
@@ -53,13 +49,6 @@ class LinearDensity(Density[Totals]):
 
     def gradient(self, stats: Totals, params: Values) -> Values:
         return {self.name: self._slope(stats, params[self.name])}
-
-    def loglik(self, stats: Totals, params: Values) -> Array:
-        return np.asarray(self._logliks(stats, params[self.name]).sum(axis=-1))
-
-    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
-        top, there = (self._logliks(stats, each[self.name]) for each in (params, others))
-        return {self.name: 2 * (top - there)}
 
     def standard_errors(self, stats: Totals, params: Values, shared: Collection[str]) -> Values:
         return {self.name: self._error(stats.pooled(self.name in shared).count, params[self.name])}
@@ -111,16 +100,19 @@ def unless_forbidden(finite: Scorer, violations: Scorer, block: Block) -> Array:
     return np.where(violations(block) > 0, -np.inf, finite(block))
 
 
+def log_gain(count: Array, value: Array, step: Array) -> Array:
+    """Return the change in `times_log` from a step, without subtracting two large numbers."""
+    return np.asarray(np.where(count > 0, count * np.log1p(step / value), 0.0))
+
+
+def binomial_deviance(successes: Array, failures: Array, p: Array, other: Array) -> Array:
+    """Return the deviance of each `other` probability, where `p` is the estimate."""
+    return -2 * (log_gain(successes, p, other - p) + log_gain(failures, 1 - p, p - other))
+
+
 def times_log(count: Array, value: Array) -> Array:
     """Return ``count × log(value)``, where 0 × log 0 is 0."""
     return np.where(count > 0, count * np.log(value), 0.0)
-
-
-def binomial_loglik(successes: Array, failures: Array, p: Array) -> Array:
-    """Return the log-likelihood of each probability, without its constant."""
-    return np.asarray(
-        times_log(successes, p) + np.where(failures > 0, failures * np.log1p(-p), 0.0)
-    )
 
 
 def log_factorials(block: Block) -> Array:

@@ -11,7 +11,7 @@ from pmmle.families.base.domains import Simplexes
 from pmmle.families.base.parameter import Parameter
 from pmmle.families.base.statistics import Totals
 from pmmle.families.densities.density import Density
-from pmmle.families.densities.linear import binomial_loglik, times_log
+from pmmle.families.densities.linear import binomial_deviance, times_log
 from pmmle.families.priors.counts import DirichletPrior
 
 
@@ -28,6 +28,11 @@ class Shares(Density[Totals]):
         total = stats.pooled("p" in shared).total
         return self.with_known(stats.total.shape[:-1], p=total / self.simplexes.sums(total))
 
+    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
+        # The other levels keep their proportions, so each level against the rest is a binomial.
+        rest = self.simplexes.sums(stats.total) - stats.total
+        return {"p": binomial_deviance(stats.total, rest, params["p"], others["p"])}
+
     def loglik(self, stats: Totals, params: Values) -> Array:
         return np.asarray(times_log(stats.total, params["p"]).sum(axis=-1))
 
@@ -43,12 +48,6 @@ class Shares(Density[Totals]):
     def standard_errors(self, stats: Totals, params: Values, shared: Collection[str]) -> Values:
         count = self.simplexes.sums(stats.pooled("p" in shared).total)
         return {"p": np.sqrt(params["p"] * (1 - params["p"]) / count)}
-
-    def deviances(self, stats: Totals, params: Values, others: Values) -> Values:
-        # The other levels keep their proportions, so each level against the rest is a binomial.
-        rest = self.simplexes.sums(stats.total) - stats.total
-        top, there = (binomial_loglik(stats.total, rest, each["p"]) for each in (params, others))
-        return {"p": 2 * (top - there)}
 
     def smoothed(self, stats: Totals, amount: float, sizes: Array | None) -> Totals:
         return Totals(stats.count, stats.total + amount)

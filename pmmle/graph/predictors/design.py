@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csc_array, csr_array, issparse
 
 from pmmle.core.arrays import Array
 from pmmle.graph.predictors.expression import Expression, leaf
@@ -125,6 +125,16 @@ class Design:
     @property
     def _parts(self) -> list[Columns]:
         return [self.intercepts, *self.columns] if self.intercepts else self.columns
+
+    def rare_rows(self, chosen: Array, least: int) -> list[Array]:
+        """Return `least` rows of each coefficient that has fewer than that among the `chosen`."""
+        found = []
+        for matrix, _, _ in self.columns:
+            if len(rare := np.flatnonzero((matrix[chosen] != 0).sum(axis=0) < least)):
+                used = csc_array(matrix[:, rare] != 0)
+                for own in np.split(used.indices, used.indptr[1:-1]):
+                    found.append(own[:: max(len(own) // least, 1)])
+        return found
 
     def take(self, rows: Array | slice) -> Design:
         columns = [part._replace(matrix=part.matrix[rows]) for part in self.columns]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from pmmle.optimise.differences import difference_gradient
 
 # The overhead of an evaluation, in rows.
 _OVERHEAD = 2500
+# A sample has so many rows for each coefficient, or all that there are.
+_LEAST_ROWS = 30
 
 type Slopes = dict[Expression, Expression]
 type Bends = dict[tuple[Expression, Expression], Expression]
@@ -44,13 +47,14 @@ class Regression(Marginal):
         ]
         self._last: tuple[Array, float, Array] | None = None
 
-    def of_rows(self, chosen: Array) -> Regression:
-        """Keep some rows, which are numbered on from set to set."""
-        kept, first = [], 0
+    def sample(self, share: float, rng: np.random.Generator) -> Regression:
+        """Keep a random share of the rows, and enough of each rare level and of each small set."""
+        kept = []
         for rows in self.structure.rows:
-            own = chosen[(first <= chosen) & (chosen < first + rows.count)] - first
-            kept += [rows.take(own)] if len(own) else []
-            first += rows.count
+            count = min(max(round(share * rows.count), _LEAST_ROWS), rows.count)
+            chosen = rng.choice(rows.count, count, replace=False)
+            rare = (each.fixed.rare_rows(chosen, _LEAST_ROWS) for each in rows.predictors.values())
+            kept.append(rows.take(np.unique(np.concatenate([chosen, *chain(*rare)]))))
         return Regression(self.structure._replace(rows=kept), self.joint)
 
     def _coefficients(self, x: Array) -> Array:

@@ -32,6 +32,9 @@ def find_peak[L: ModelLikelihood](
     if (sample := likelihood.sample()) is not None:
         small = sample.likelihood.under(first_rule(sample.likelihood))
         small, peak = refined(small, search(small), search, rng, share=sample.share)
+        if _is_regular(peak):
+            # Should all the rows have to be searched, they begin at the sample's peak.
+            first = small.x_of(peak)
         if _stands_alone(peak):
             whole = likelihood.under(small.integral.rule) if small.integral else likelihood
             peak = _carried_over(whole, peak, sample.share)
@@ -46,11 +49,23 @@ def _is_smooth(peak: Peak) -> bool:
     return bool(climb and climb.outcome == "converged" and not (climb.is_rough or climb.flat))
 
 
+def _is_regular(peak: Peak) -> bool:
+    """Say whether a peak is smooth, with no parameter on an edge or without information."""
+    return _is_smooth(peak) and not (peak.climb and peak.climb.curvature.inert.any())
+
+
 def _stands_alone(peak: Peak) -> bool:
     """Say whether a sample shows one clear peak. What few rows hold would leave it in doubt."""
     drops = [peak.loglik - start.loglik for start in peak.starts if start.outcome == "converged"]
     has_rival = any(10 * SAME_HEIGHT < drop < 3 * MARGIN for drop in drops)
-    return _is_smooth(peak) and peak.settled and not has_rival and set(peak.notes) <= {SPIKE}
+    is_informed = peak.climb and (peak.climb.ends != 0)[peak.climb.curvature.inert].all()
+    return (
+        _is_smooth(peak)
+        and bool(is_informed)
+        and peak.settled
+        and not has_rival
+        and set(peak.notes) <= {SPIKE}
+    )
 
 
 def _carried_over(likelihood: ModelLikelihood, peak: Peak, share: float) -> Peak:
