@@ -116,7 +116,7 @@ def _tie(changes: Changes, source: Tensor, held: list[Tensor], model: pm.Model) 
     elif given:
         values = next(iter(given.values()))
         is_shared = len(held) > 1 and not all(
-            np.array_equal(changes.observed.get(rv.name), values) for rv in held
+            rv.name in given and np.array_equal(given[rv.name], values) for rv in held
         )
         fits = not is_shared and (values.astype(source.dtype) == values).all()
         if not (fits or reads([*model.basic_RVs, *model.potentials], [source])):
@@ -138,9 +138,9 @@ def _check_censoring(program: Program, name: str, new: Array) -> None:
     limits = rv.owner.inputs[1:]
     if depends_on(limits, [*program.model.basic_RVs, *program.model.data_vars]):
         return
-    limits = np.broadcast_arrays(old, *evaluate(limits, {}))[1:]
-    is_limited, is_censored = np.isfinite(limits).any(axis=0), (limits == old).any(axis=0)
-    if is_limited.any() and (is_limited == is_censored).all() and not (limits == new).any():
+    ends = np.array(np.broadcast_arrays(old, *evaluate(limits, {}))[1:])
+    is_limited, is_censored = np.isfinite(ends).any(axis=0), (ends == old).any(axis=0)
+    if is_limited.any() and (is_limited == is_censored).all() and not (ends == new).any():
         raise InputError(
             f"The limits at which {name!r} is censored are the old values of its censored rows, "
             "and no new value lies on one. Declare the model anew on these data."

@@ -107,7 +107,8 @@ def log_gain(count: Array, value: Array, step: Array) -> Array:
 
 def binomial_deviance(successes: Array, failures: Array, p: Array, other: Array) -> Array:
     """Return the deviance of each `other` probability, where `p` is the estimate."""
-    return -2 * (log_gain(successes, p, other - p) + log_gain(failures, 1 - p, p - other))
+    gain = log_gain(successes, p, other - p) + log_gain(failures, 1 - p, p - other)
+    return np.asarray(-2 * gain)
 
 
 def times_log(count: Array, value: Array) -> Array:

@@ -47,6 +47,15 @@ class Regression(Marginal):
         ]
         self._last: tuple[Array, float, Array] | None = None
 
+    def of_rows(self, chosen: Array) -> Regression:
+        """Keep some rows, which are numbered on from set to set."""
+        kept, first = [], 0
+        for rows in self.structure.rows:
+            own = chosen[(first <= chosen) & (chosen < first + rows.count)] - first
+            kept += [rows.take(own)] if len(own) else []
+            first += rows.count
+        return Regression(self.structure._replace(rows=kept), self.joint)
+
     def sample(self, share: float, rng: np.random.Generator) -> Regression:
         """Keep a random share of the rows, and enough of each rare level and of each small set."""
         kept = []
