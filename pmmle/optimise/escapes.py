@@ -6,7 +6,7 @@ from pmmle.core.arrays import Array
 from pmmle.core.objective import Objective
 from pmmle.optimise.curvature import Curvature, decay
 from pmmle.optimise.steps import Point, rounding, stretch, visit
-from pmmle.optimise.tolerances import HUGE_SHAPE, LEVEL, NOISE
+from pmmle.optimise.tolerances import HUGE_SHAPE, LEVEL, NOISE, SAME_HEIGHT
 
 _LENGTHS = 4.0 ** np.arange(-8, 10)
 
@@ -94,10 +94,17 @@ def settle_inert(
             if point is not None and _really_higher(objective, point, best):
                 best = _ascend(objective, point, index, sign)
                 break
-            # Far out, rounding error grows until it looks like a fall.
+            # Far out, rounding error grows until it looks like a fall. A real one may lie beyond.
+            if point is not None and (noise := objective.cancellation(best.x)) > NOISE / 1e3:
+                point = walk(objective, best, index, sign, 10 * noise)
             falls.append(point is not None and _really_lower(objective, point, best))
         else:
             ends[index] = falls[1] - falls[0]
+    # Two spreads near 0 can each hide the other's effect. One comes back, if the other suffices.
+    hidden = np.flatnonzero(curvature.inert & objective.space.scales & (ends == 0) & (here.x < -12))
+    if best is here and len(hidden) > 1:
+        back = visit(objective, np.where(np.arange(len(ends)) == hidden[0], 0.0, here.x))
+        best = back if back.value > here.value - SAME_HEIGHT / 100 else here
     return best, ends
 
 

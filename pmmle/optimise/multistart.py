@@ -161,12 +161,25 @@ class Climber:
                 climb = maximise(objective, climb.x, effort, climb.curvature.scale)
             if climb.outcome == "unbounded" and climb.value < bar - _FAR_BELOW * (1 + abs(bar)):
                 climb = replace(climb, outcome="stopped")
+            if self._only_ran_further(climb, best):
+                return End(best.x, best.value, best.outcome, objective.gradients, objective.calls)
             if climb.outcome != "known":
                 return self._measured(climb, objective.calls)
             here = Point(climb.x, climb.value)
         height = max((h for h in heights if abs(h - here.value) < SAME_HEIGHT), default=here.value)
         outcome = best.outcome if height == best.value else "converged"
         return End(here.x, height, outcome, objective.gradients, objective.calls)
+
+    def _only_ran_further(self, climb: Climb, best: Climb) -> bool:
+        """Say whether a climb gained no more than the shapes that `best` stopped early had left."""
+        stopped = self.objective.space.scales & (best.ends > 0)
+        if not stopped.any() or best.outcome != "converged" or climb.outcome == "unbounded":
+            return False
+        # Such a shape's slope is what it has left to gain. Further on, rounding hides its status.
+        left = np.abs(best.gradient[stopped]).sum() + min(
+            self.objective.cancellation(climb.x), NOISE
+        )
+        return bool(-SAME_HEIGHT < climb.value - best.value < 2 * left + SAME_HEIGHT / 10)
 
     def _measured(self, climb: Climb, evaluations: int) -> End:
         outcome = "failed" if self.objective.cancellation(climb.x) > NOISE else climb.outcome
