@@ -29,7 +29,7 @@ _CONFIRMATIONS = 3
 _LIKE = 0.25
 # A spread is collapsing if it still gains steadily when its log is this far below the peak's.
 _COLLAPSE = 6.0
-# So many times further down than the peak, rounding errors look like a spike, but are none.
+# So many times further down than the peak, a start is lost, and rounding can look like a spike.
 _FAR_BELOW = 100
 # No round begins after this many starts, or once the evaluations times their cost pass a few
 # seconds' work. However costly a model is, it gets the least number of evaluations.
@@ -153,13 +153,16 @@ class Climber:
             return End(x, height, watch.outcome, objective.gradients, objective.calls)
         is_known = any(abs(height - here.value) < SAME_HEIGHT for height in heights)
         bar = leader.standing if leader.is_peak else -np.inf
+        depths = bar - _FAR_BELOW * (1 + abs(bar))
+        if not arrived and here.value < depths:
+            return End(here.x, here.value, "stopped", objective.gradients, objective.calls)
         if not arrived or not (is_known or here.value < bar - MARGIN):
             effort = replace(self.effort, heights=heights)
             brief = replace(effort, iterations=effort.iterations // 5, rival=bar)
             climb = maximise(objective, here.x, brief)
             if climb.outcome == "stopped" and climb.value > bar + SAME_HEIGHT:
                 climb = maximise(objective, climb.x, effort, climb.curvature.scale)
-            if climb.outcome == "unbounded" and climb.value < bar - _FAR_BELOW * (1 + abs(bar)):
+            if climb.outcome == "unbounded" and climb.value < depths:
                 climb = replace(climb, outcome="stopped")
             if self._only_ran_further(climb, best):
                 return End(best.x, best.value, best.outcome, objective.gradients, objective.calls)
