@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 import pmmle
-from benchmarks.harness import Comparison, alone, first_fit, load_kernels, timed
+from benchmarks.harness import Comparison, alone, first_fit, timed
 from corpus import hierarchies, references, small_fits
 
 _MOST_ROWS = 2000
@@ -44,7 +44,6 @@ def ours(declare):
     model, options = declare()
     if hasattr(model, "build"):
         model.build()
-    load_kernels()
     return first_fit(model, **options)[1]["seconds"]
 
 
@@ -62,7 +61,6 @@ def theirs(declare):
 
 def variance_test():
     null, full = small_fits.herds(False), small_fits.herds(True)
-    load_kernels()
     return timed(lambda: pmmle.lr_test(pmmle.fit(null), pmmle.fit(full)), repeats=1)[0]
 
 
